@@ -1,0 +1,1 @@
+//! Godel's teams and agents: pure cores, and the partition that hosts them.

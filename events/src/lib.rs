@@ -1,0 +1,1 @@
+//! Godel's vocabulary: ids, money, quantities, commands, events and errors.

@@ -1,0 +1,1 @@
+//! The process inside a Godel sandbox: commands, files and the lease.

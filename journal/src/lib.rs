@@ -1,0 +1,1 @@
+//! Godel's ordered, durable, fenced log.

@@ -1,0 +1,1 @@
+//! Godel's read models: the cost ledger, health and their metrics.
