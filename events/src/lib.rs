@@ -1,1 +1,42 @@
-//! Godel's vocabulary: ids, money, quantities, commands, events and errors.
+//! Godel's vocabulary. Nothing here does I/O or reads a clock.
+//!
+//! A client sends a [`request::Request`]. The node turns it into a [`Command`], whose turn yields
+//! one [`Record`] of [`Event`]s. Providers are told what should exist by an [`Order`] and answer
+//! with a [`Report`], which is a command again.
+
+mod cloud;
+mod command;
+mod decimal;
+mod error;
+mod event;
+mod goal;
+mod ids;
+mod money;
+mod order;
+mod quantity;
+mod record;
+pub mod request;
+mod spec;
+mod task;
+mod team;
+mod text;
+mod time;
+
+pub use cloud::CloudEvent;
+pub use command::{AgentCommand, Command, Envelope, Header, KeyCommand, Principal, Spawn};
+pub use error::{Code, Error};
+pub use event::{
+    AgentEvent, AgentState, Charge, Copied, Direction, EndReason, Ended, Ending, Event, Key, KeyEvent, PauseReason,
+    TeamEvent, Threshold,
+};
+pub use goal::{Awaited, Goal};
+pub use ids::{AgentId, AgentName, CommandId, KeyId, SLOTS, TaskId, TeamName};
+pub use money::{Meter, Money, Price, Rate};
+pub use order::{Condition, Enforced, Enforcement, Observation, Order, Placement, Remains, Report, Usage, Want};
+pub use quantity::{Cpu, Size, Span};
+pub use record::{Answer, Record, Reply};
+pub use spec::{Isolation, Offer, Repo, Resources, Restart, Sealed, Spec};
+pub use task::{Blob, Branch, Done, Exec, Exit, ExitReason, File, Stdin, Task, Terminal, Work};
+pub use team::{TeamPatch, TeamSettings};
+pub use text::Invalid;
+pub use time::{Period, Timestamp};

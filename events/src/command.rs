@@ -1,0 +1,126 @@
+//! Commands as the actors see them: checked, with ids minted and secrets sealed.
+
+use std::{fmt, str::FromStr};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    AgentId, CommandId, Copied, Invalid, Isolation, Key, KeyId, Money, Offer, Report, Span, Spec, Task, TeamName,
+    TeamPatch, Timestamp,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Envelope {
+    pub team: TeamName,
+    pub principal: Principal,
+    /// Absent on Godel's own commands, which are safe to repeat by their nature.
+    pub header: Option<Header>,
+    pub command: Command,
+}
+
+impl Envelope {
+    pub fn internal(team: TeamName, agent: AgentId, command: AgentCommand) -> Self {
+        Self { team, principal: Principal::System, header: None, command: Command::Agent(agent, command) }
+    }
+}
+
+/// What tells a client's retry from a new command.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Header {
+    pub id: CommandId,
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// A keyed hash of what was asked, which betrays no secret in it.
+    pub fingerprint: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Command {
+    SetTeam(TeamPatch),
+    Spawn(Box<Spawn>),
+    Agent(AgentId, AgentCommand),
+    Key(KeyCommand),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spawn {
+    pub agent: AgentId,
+    pub spec: Spec,
+    pub runtime: Option<String>,
+    pub isolation: Option<Isolation>,
+    /// All that the node's runtimes offer, best first. The team picks one.
+    pub offers: Vec<Offer>,
+    pub by_administrator: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum AgentCommand {
+    Perform(Task),
+    Pause,
+    Resume {
+        budget: Option<Money>,
+    },
+    Extend {
+        by: Span,
+    },
+    Stop {
+        grace: Option<Span>,
+    },
+    /// Files went in or out as a stream, past the log.
+    NoteCopy(Copied),
+    Report(Report),
+    /// Its team wants its lease to end sooner.
+    Recall {
+        until: Timestamp,
+    },
+    /// A timer has fired, or the money that it waits for has come.
+    Wake,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum KeyCommand {
+    Create(Key),
+    Revoke(KeyId),
+}
+
+/// Who asked: `admin` (the data folder's owner), `key:ID`, or `system` (Godel itself).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(into = "String", try_from = "String")]
+#[schemars(with = "String")]
+pub enum Principal {
+    Admin,
+    Key(KeyId),
+    System,
+}
+
+impl fmt::Display for Principal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Admin => f.pad("admin"),
+            Self::Key(id) => f.pad(&format!("key:{id}")),
+            Self::System => f.pad("system"),
+        }
+    }
+}
+
+impl From<Principal> for String {
+    fn from(principal: Principal) -> Self {
+        principal.to_string()
+    }
+}
+
+impl TryFrom<String> for Principal {
+    type Error = Invalid;
+
+    fn try_from(text: String) -> Result<Self, Invalid> {
+        match (text.as_str(), text.strip_prefix("key:")) {
+            ("admin", _) => Ok(Self::Admin),
+            ("system", _) => Ok(Self::System),
+            (_, Some(id)) => KeyId::from_str(id).map(Self::Key),
+            _ => Err(Invalid::new(&text, "is not admin, system or key:ID")),
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! Everything that can happen. The JSON of these types is kept for ever: add, never change.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::Value;
+
+use crate::{
+    AgentId, Done, Error, Exit, KeyId, Money, Offer, Period, Placement, Rate, Remains, Span, Spec, Task, TaskId,
+    TeamName, TeamSettings, Timestamp, text::words,
+};
+
+/// Written as `{"type": …, "data": …}`, with `"agent"` in front where there is one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+#[expect(clippy::large_enum_variant, reason = "nearly every event is of the large kind")]
+pub enum Event {
+    Agent {
+        agent: AgentId,
+        #[serde(flatten)]
+        event: AgentEvent,
+    },
+    Team(TeamEvent),
+    Key(KeyEvent),
+}
+
+// By hand, because a derived untagged enum would hide which field of a damaged record is wrong.
+impl<'de> Deserialize<'de> for Event {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let value = Value::deserialize(from)?;
+        let event = if let Some(agent) = value.get("agent") {
+            AgentId::deserialize(agent)
+                .and_then(|agent| Ok(Self::Agent { agent, event: AgentEvent::deserialize(&value)? }))
+        } else if value["type"].as_str().is_some_and(|kind| kind.starts_with("key.")) {
+            KeyEvent::deserialize(&value).map(Self::Key)
+        } else {
+            TeamEvent::deserialize(&value).map(Self::Team)
+        };
+        event.map_err(de::Error::custom)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "type", content = "data")]
+pub enum AgentEvent {
+    #[serde(rename = "agent.requested")]
+    Requested { spec: Arc<Spec>, offer: Offer },
+    /// An incarnation is up. The first one starts the clock.
+    #[serde(rename = "agent.started")]
+    Started { incarnation: u32, placement: Placement, deadline: Option<Timestamp> },
+    /// Its user asked for a pause, which stops the clock.
+    #[serde(rename = "agent.pausing")]
+    Pausing { time_left: Span },
+    #[serde(rename = "agent.paused")]
+    Paused { reason: PauseReason },
+    #[serde(rename = "agent.resuming")]
+    Resuming { deadline: Timestamp },
+    #[serde(rename = "agent.resumed")]
+    Resumed {},
+    /// `deadline` is null while the clock is stopped.
+    #[serde(rename = "agent.extended")]
+    Extended { by: Span, deadline: Option<Timestamp> },
+    #[serde(rename = "agent.budget_set")]
+    BudgetSet { limit: Money },
+    /// An incarnation has failed, and the next one follows at `restart_at`.
+    #[serde(rename = "agent.interrupted")]
+    Interrupted { cause: Ending, restart_at: Timestamp },
+    #[serde(rename = "agent.restarting")]
+    Restarting { incarnation: u32 },
+    #[serde(rename = "agent.stopping")]
+    Stopping { ending: Ending, kill_at: Timestamp },
+    #[serde(rename = "agent.stopped")]
+    Stopped(Ended),
+    #[serde(rename = "agent.failed")]
+    Failed(Ended),
+
+    /// Replaces the agent's lease, and its hold with it.
+    #[serde(rename = "lease.granted")]
+    LeaseGranted { from: Timestamp, until: Timestamp, rate: Rate, hold: Money },
+    /// The hold stays until the sandbox confirms the earlier end.
+    #[serde(rename = "lease.recalled")]
+    LeaseRecalled { until: Timestamp },
+    #[serde(rename = "lease.released")]
+    LeaseReleased {},
+    #[serde(rename = "cost.charged")]
+    Charged(Charge),
+
+    #[serde(rename = "task.accepted")]
+    TaskAccepted(Task),
+    #[serde(rename = "exec.finished")]
+    ExecFinished {
+        exec: TaskId,
+        #[serde(flatten)]
+        exit: Exit,
+    },
+    #[serde(rename = "task.finished")]
+    TaskFinished { task: TaskId, done: Done },
+    #[serde(rename = "task.failed")]
+    TaskFailed { task: TaskId, error: Error },
+    #[serde(rename = "file.copied")]
+    Copied(Copied),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "type", content = "data")]
+pub enum TeamEvent {
+    /// All of the team's settings, not only those that changed.
+    #[serde(rename = "team.set")]
+    Set(TeamSettings),
+    #[serde(rename = "budget.warning")]
+    BudgetWarning(Threshold),
+    #[serde(rename = "budget.exhausted")]
+    BudgetExhausted(Threshold),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "type", content = "data")]
+pub enum KeyEvent {
+    #[serde(rename = "key.created")]
+    Created(Key),
+    #[serde(rename = "key.revoked")]
+    Revoked { id: KeyId },
+}
+
+/// Running time within one UTC day, paid for out of the agent's hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Charge {
+    pub from: Timestamp,
+    pub to: Timestamp,
+    pub rate: Rate,
+    pub amount: Money,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Threshold {
+    pub limit: Money,
+    pub spent: Money,
+    pub period: Period,
+    pub period_start: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Key {
+    pub id: KeyId,
+    /// Null for an administrator's key.
+    pub team: Option<TeamName>,
+    pub name: Option<String>,
+    /// Of the secret, which is stored nowhere.
+    pub hash: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Copied {
+    pub direction: Direction,
+    pub path: String,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Ending {
+    pub reason: EndReason,
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Ended {
+    #[serde(flatten)]
+    pub ending: Ending,
+    /// The last attempt at the agent's own command, if it had one.
+    pub exec: Option<TaskId>,
+    pub exit_code: Option<i32>,
+    pub cost: Money,
+    /// All the time that was charged for.
+    pub ran: Span,
+    #[serde(flatten)]
+    pub remains: Remains,
+}
+
+words! {
+    Direction {
+        In = "in",
+        Out = "out",
+    }
+}
+
+words! {
+    AgentState {
+        Starting = "starting",
+        Running = "running",
+        Paused = "paused",
+        Stopping = "stopping",
+        Stopped = "stopped",
+        Failed = "failed",
+    }
+}
+
+impl AgentState {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Stopped | Self::Failed)
+    }
+}
+
+words! {
+    PauseReason {
+        Requested = "requested",
+        /// No renewal came in time, as when the node is down.
+        LeaseExpired = "lease_expired",
+        /// Its team's budget has no room. It resumes by itself when there is some.
+        BudgetExhausted = "budget_exhausted",
+        AgentBudgetExhausted = "agent_budget_exhausted",
+    }
+}
+
+words! {
+    EndReason {
+        Requested = "requested",
+        Completed = "completed",
+        Timeout = "timeout",
+        CommandFailed = "command_failed",
+        OutOfMemory = "out_of_memory",
+        OutOfDisk = "out_of_disk",
+        StartFailed = "start_failed",
+        SandboxLost = "sandbox_lost",
+    }
+}
+
+impl EndReason {
+    pub fn state(self) -> AgentState {
+        match self {
+            Self::Requested | Self::Completed | Self::Timeout => AgentState::Stopped,
+            Self::CommandFailed | Self::OutOfMemory | Self::OutOfDisk | Self::StartFailed | Self::SandboxLost => {
+                AgentState::Failed
+            }
+        }
+    }
+}
+
+impl From<EndReason> for Ending {
+    fn from(reason: EndReason) -> Self {
+        Self { reason, message: None }
+    }
+}
+
+impl std::fmt::Display for Ending {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.message.as_deref().unwrap_or(self.reason.as_str()))
+    }
+}

@@ -1,0 +1,68 @@
+//! When the effect of an accepted command is done, and what its final answer is then.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{AgentEvent, AgentId, AgentState, Answer, Code, Done, EndReason, Ended, Error, PauseReason, TaskId};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Awaited {
+    pub agent: AgentId,
+    pub goal: Goal,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Goal {
+    Running,
+    Paused,
+    Ended,
+    Task(TaskId),
+}
+
+impl Awaited {
+    /// The final answer, if this event of the agent settles the matter.
+    pub fn answer(&self, event: &AgentEvent) -> Option<Answer> {
+        use AgentEvent as E;
+        let agent = &self.agent;
+        let about_agent = |fields: Value| Some(Ok(joined(json!({ "agent": agent }), fields)));
+        match (&self.goal, event) {
+            (Goal::Running, E::Started { .. } | E::Resumed {}) => about_agent(json!({ "state": AgentState::Running })),
+            (Goal::Running, E::Paused { reason: PauseReason::Requested }) => {
+                Some(Err(Error::new(Code::Conflict, format_args!("agent {agent} was paused again before it ran"))))
+            }
+            (Goal::Paused, E::Paused { .. }) => about_agent(json!({ "state": AgentState::Paused })),
+            (Goal::Running | Goal::Paused, E::Stopped(ended) | E::Failed(ended)) => Some(Err(self.too_late(ended))),
+            (Goal::Ended, E::Stopped(ended) | E::Failed(ended)) => {
+                about_agent(joined(json!({ "state": ended.ending.reason.state() }), json!(ended)))
+            }
+            (Goal::Task(id), E::ExecFinished { exec, exit }) if exec == id => {
+                about_agent(joined(json!({ "exec": exec }), json!(exit)))
+            }
+            (Goal::Task(id), E::TaskFinished { task, done }) if task == id => about_agent(match done {
+                Done::Read(file) | Done::Written(file) => {
+                    json!({ "path": file.path, "bytes": file.content.bytes, "hash": file.content.hash })
+                }
+                Done::Pulled(branch) => json!({ "branch": branch }),
+            }),
+            (Goal::Task(id), E::TaskFailed { task, error }) if task == id => Some(Err(error.clone())),
+            _ => None,
+        }
+    }
+
+    fn too_late(&self, Ended { ending, .. }: &Ended) -> Error {
+        match ending.reason {
+            EndReason::StartFailed => {
+                Error::new(Code::SandboxFailed, format_args!("agent {} could not start: {ending}", self.agent))
+            }
+            _ => Error::new(Code::Conflict, format_args!("agent {} has ended: {ending}", self.agent)),
+        }
+    }
+}
+
+fn joined(mut first: Value, second: Value) -> Value {
+    if let (Value::Object(first), Value::Object(second)) = (&mut first, second) {
+        first.extend(second);
+    }
+    first
+}

@@ -1,0 +1,121 @@
+//! The conversation between an agent and its provider.
+//!
+//! An order states the whole of what should exist, so the newest one is all that a provider needs,
+//! and carrying it out twice does no harm.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    AgentId, Branch, Done, Error, Exit, File, Offer, Span, Spec, Task, TaskId, TeamName, Timestamp, text::words,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Order {
+    pub team: TeamName,
+    pub agent: AgentId,
+    /// Of the event that last changed what is wanted. A guest ignores older orders.
+    pub sequence: u64,
+    /// Counts the agent's sandboxes, from 1. They share its files.
+    pub incarnation: u32,
+    pub spec: Arc<Spec>,
+    pub offer: Offer,
+    /// Set once this incarnation has started. From then on it is found or lost, never made.
+    pub placement: Option<Placement>,
+    pub want: Want,
+    /// When the agent needs its next [`Observation`].
+    pub report_at: Option<Timestamp>,
+    /// Accepted and not finished.
+    pub tasks: Vec<Task>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Want {
+    /// Processes run until the lease ends, and freeze then.
+    Run {
+        until: Timestamp,
+    },
+    Paused,
+    /// Processes get TERM now, and KILL at `kill_at`. Observe when none is left.
+    Stop {
+        kill_at: Timestamp,
+    },
+    /// No sandbox, but its files stay for the next incarnation.
+    Down,
+    /// Keep what should be kept, remove the rest, and report [`Remains`].
+    Removed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Report {
+    Observed(Observation),
+    ExecFinished { exec: TaskId, exit: Exit },
+    TaskFinished { task: TaskId, result: Result<Done, Error> },
+    Removed(Remains),
+}
+
+/// What a sandbox was like once an order had been carried out.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Observation {
+    /// That order's sequence.
+    pub order: u64,
+    pub at: Timestamp,
+    /// All the time for which this incarnation was not frozen.
+    pub ran: Span,
+    pub condition: Condition,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Condition {
+    Running(Placement),
+    Frozen(Placement),
+    /// It could not be made, or it has died.
+    Gone(Error),
+}
+
+/// Where a sandbox is, and how well that place keeps it to its limits.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Placement {
+    /// The durable id of the node on whose host it runs.
+    pub node: String,
+    pub enforcement: Enforcement,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Enforcement {
+    pub cpu: Enforced,
+    pub memory: Enforced,
+    pub pids: Enforced,
+    /// Null when the agent has no disk limit.
+    pub disk: Option<Enforced>,
+}
+
+words! {
+    Enforced {
+        /// The limit cannot be passed.
+        Kernel = "kernel",
+        /// The limit can be passed briefly, until the next check.
+        Polled = "polled",
+        No = "not_enforced",
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Usage {
+    pub cpu_millis: u64,
+    pub memory_bytes: u64,
+    pub peak_memory_bytes: u64,
+    pub disk_bytes: u64,
+}
+
+/// What is left of an agent when its sandbox has gone.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Remains {
+    pub usage: Option<Usage>,
+    pub branch: Option<Branch>,
+    pub outputs: Vec<File>,
+    /// What could not be kept, and why.
+    pub warnings: Vec<String>,
+}

@@ -1,0 +1,170 @@
+//! The limits on a command's fields, beyond what their types say.
+
+use std::{collections::BTreeMap, fmt::Display, ops::RangeInclusive};
+
+use super::{Action, Exec, Launch, Request, WriteFile};
+use crate::{AgentId, Code, Cpu, Error, Money, Resources, Size, Span};
+
+const CPU: RangeInclusive<Cpu> = Cpu::from_millis(10)..=Cpu::from_millis(1_024_000);
+const MEMORY: RangeInclusive<Size> = Size::from_mib(16)..=Size::from_mib(16 << 20);
+const DISK: RangeInclusive<Size> = Size::from_mib(8)..=Size::from_mib(64 << 20);
+const PIDS: RangeInclusive<u32> = 4..=1_000_000;
+const GRACE: RangeInclusive<Span> = Span::ZERO..=Span::HOUR;
+const BUDGET: RangeInclusive<Money> = Money::ZERO..=Money::from_nanos(1_000_000_000 * 1_000_000_000);
+const MAX_PATH_BYTES: usize = 1024;
+const MAX_LABEL_BYTES: usize = 256;
+const MAX_LABELS: usize = 32;
+const MAX_OUTPUTS: usize = 32;
+/// Together with the limits above, this keeps every record within its own.
+const MAX_ARGV_AND_ENV_BYTES: usize = 128 << 10;
+
+impl Span {
+    /// How long an agent or an exec may be given.
+    pub const TIMEOUTS: RangeInclusive<Self> = Self::from_millis(1)..=Self::from_secs(365 * 86_400);
+}
+
+impl Resources {
+    /// Names a field out of range as `PARENT.FIELD`.
+    pub fn check(&self, parent: &str) -> Result<(), Error> {
+        within(&format!("{parent}.cpu"), Some(self.cpu), CPU)?;
+        within(&format!("{parent}.memory"), Some(self.memory), MEMORY)?;
+        within(&format!("{parent}.disk"), self.disk, DISK)?;
+        within(&format!("{parent}.pids"), Some(self.pids), PIDS)
+    }
+}
+
+impl Request {
+    pub fn check(&self) -> Result<(), Error> {
+        let reserved = self.team.as_ref().is_some_and(|team| team.is_system());
+        require(!reserved, "team", "`_system` is reserved; a team's name starts with a letter or digit")?;
+        let traced = self.traceparent.as_deref().is_none_or(is_traceparent);
+        require(
+            traced,
+            "traceparent",
+            "expected a W3C trace context: 00-<32 hex digits>-<16 hex digits>-<2 hex digits>",
+        )?;
+        match &self.action {
+            Action::Spawn(launch) => launch.check().and_then(|()| launch.check_no_job()),
+            Action::Run(launch) => launch.check().and_then(|()| {
+                check_process(&launch.argv, launch.cwd.as_deref(), launch.stdin.is_some() && launch.interactive)
+            }),
+            Action::Exec(exec) => exec.check(),
+            Action::Stop(stop) => within("data.grace", stop.grace, GRACE),
+            Action::Resume(resume) => within("data.budget", resume.budget, BUDGET),
+            Action::Extend(extend) => within("data.by", Some(extend.by), Span::TIMEOUTS),
+            Action::ReadFile(read) => check_path("data.path", &read.path),
+            Action::WriteFile(write) => write.check(),
+            Action::SetTeam(patch) => within("data.budget", patch.budget.flatten(), BUDGET),
+            Action::CreateKey(key) => key.name.iter().try_for_each(|name| check_label("data.name", name)),
+            Action::Pause(_) | Action::Pull(_) | Action::RevokeKey(_) => Ok(()),
+        }
+    }
+}
+
+impl Launch {
+    /// What it asks for, and `defaults` where it is silent.
+    pub fn resources(&self, defaults: Resources) -> Resources {
+        Resources {
+            cpu: self.cpu.unwrap_or(defaults.cpu),
+            memory: self.memory.unwrap_or(defaults.memory),
+            pids: self.pids.unwrap_or(defaults.pids),
+            disk: self.disk.or(defaults.disk),
+        }
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        let like_an_id = self.name.as_ref().is_some_and(|name| name.as_str().parse::<AgentId>().is_ok());
+        require(!like_an_id, "data.name", "this could be taken for an id; add a dash, or make it longer or shorter")?;
+        self.resources(Resources::default()).check("data")?;
+        within("data.timeout", self.timeout, Span::TIMEOUTS)?;
+        within("data.grace", self.grace, GRACE)?;
+        within("data.budget", self.budget, BUDGET)?;
+        self.runtime.iter().try_for_each(|runtime| check_label("data.runtime", runtime))?;
+        self.repo.iter().try_for_each(|path| check_path("data.repo", path))?;
+        require(self.labels.len() <= MAX_LABELS, "data.labels", format_args!("up to {MAX_LABELS} are allowed"))?;
+        for (name, value) in &self.labels {
+            require(!name.is_empty(), "data.labels", "each label needs a name")?;
+            check_label("data.labels", name).and(check_label("data.labels", value))?;
+        }
+        require(self.outputs.len() <= MAX_OUTPUTS, "data.outputs", format_args!("up to {MAX_OUTPUTS} are allowed"))?;
+        self.outputs.iter().try_for_each(|path| check_path("data.outputs", path))?;
+        check_argv_and_env(&self.argv, &self.env)
+    }
+
+    fn check_no_job(&self) -> Result<(), Error> {
+        let given = [
+            ("data.argv", !self.argv.is_empty()),
+            ("data.cwd", self.cwd.is_some()),
+            ("data.stdin", self.stdin.is_some()),
+            ("data.interactive", self.interactive),
+            ("data.tty", self.tty.is_some()),
+        ];
+        let problem = "agent.spawn runs no command; use agent.run, or agent.exec afterwards";
+        given.into_iter().try_for_each(|(field, is_given)| require(!is_given, field, problem))
+    }
+}
+
+impl Exec {
+    fn check(&self) -> Result<(), Error> {
+        check_process(&self.argv, self.cwd.as_deref(), self.stdin.is_some() && self.interactive)?;
+        within("data.timeout", self.timeout, Span::TIMEOUTS)?;
+        check_argv_and_env(&self.argv, &self.env)
+    }
+}
+
+impl WriteFile {
+    fn check(&self) -> Result<(), Error> {
+        check_path("data.path", &self.path)?;
+        let one = self.content.is_some() != self.content_base64.is_some();
+        require(one, "data.content", "give either `content` or `content_base64`")
+    }
+}
+
+fn check_process(argv: &[String], cwd: Option<&str>, two_inputs: bool) -> Result<(), Error> {
+    let named = argv.first().is_some_and(|program| !program.is_empty());
+    require(named, "data.argv", "expected a program and its arguments, such as [\"echo\", \"hello\"]")?;
+    require(!two_inputs, "data.stdin", "give either `stdin` or `interactive`")?;
+    cwd.map_or(Ok(()), |path| check_path("data.cwd", path))
+}
+
+fn check_argv_and_env(argv: &[String], env: &BTreeMap<String, String>) -> Result<(), Error> {
+    require(!argv.iter().any(|word| word.contains('\0')), "data.argv", "an argument cannot contain a NUL byte")?;
+    for (name, value) in env {
+        require(!name.is_empty() && !name.contains(['=', '\0']), "data.env", "a name cannot be empty or contain `=`")?;
+        require(!value.contains('\0'), "data.env", "a value cannot contain a NUL byte")?;
+    }
+    let bytes = serde_json::to_vec(&(argv, env)).map_or(usize::MAX, |json| json.len());
+    if bytes > MAX_ARGV_AND_ENV_BYTES {
+        let limit = format!("together they may have up to {MAX_ARGV_AND_ENV_BYTES} bytes of JSON, not {bytes}");
+        return Err(Error::new(Code::TooLarge, format_args!("data.argv, data.env: {limit}; use stdin or a file")));
+    }
+    Ok(())
+}
+
+fn check_path(field: &str, path: &str) -> Result<(), Error> {
+    let usable = (1..=MAX_PATH_BYTES).contains(&path.len()) && !path.contains(char::is_control);
+    require(usable, field, format_args!("expected a path of 1 to {MAX_PATH_BYTES} bytes without control characters"))
+}
+
+fn check_label(field: &str, text: &str) -> Result<(), Error> {
+    let usable = text.len() <= MAX_LABEL_BYTES && !text.contains(char::is_control);
+    require(usable, field, format_args!("expected up to {MAX_LABEL_BYTES} bytes of text without control characters"))
+}
+
+fn is_traceparent(text: &str) -> bool {
+    text.split('-').map(str::len).eq([2, 32, 16, 2]) && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
+}
+
+fn within<T: PartialOrd + Display>(field: &str, value: Option<T>, range: RangeInclusive<T>) -> Result<(), Error> {
+    match value {
+        Some(value) if !range.contains(&value) => Err(Error::invalid(
+            field,
+            format_args!("{value} is out of range; use {} to {}", range.start(), range.end()),
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn require(holds: bool, field: &str, problem: impl Display) -> Result<(), Error> {
+    if holds { Ok(()) } else { Err(Error::invalid(field, problem)) }
+}

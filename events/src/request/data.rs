@@ -1,0 +1,135 @@
+//! The `data` of each type of command. Fields have the names of the CLI's flags.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
+use serde_json::Value;
+
+use crate::{AgentName, Cpu, Isolation, KeyId, Money, Restart, Size, Span, Terminal};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Launch {
+    /// Serves wherever the id does. Unique among the team's live agents.
+    pub name: Option<AgentName>,
+    pub runtime: Option<String>,
+    pub isolation: Option<Isolation>,
+    /// The absolute path of a git repository on the node's host.
+    pub repo: Option<String>,
+    pub cpu: Option<Cpu>,
+    pub memory: Option<Size>,
+    pub disk: Option<Size>,
+    pub pids: Option<u32>,
+    pub timeout: Option<Span>,
+    pub grace: Option<Span>,
+    pub restart: Option<Restart>,
+    pub budget: Option<Money>,
+    #[serde(deserialize_with = "variables")]
+    pub env: BTreeMap<String, String>,
+    #[serde(alias = "label")]
+    pub labels: BTreeMap<String, String>,
+    /// Files to keep when the agent ends.
+    pub outputs: Vec<String>,
+
+    /// For `agent.run` only, like the fields after it.
+    pub argv: Vec<String>,
+    pub cwd: Option<String>,
+    pub stdin: Option<String>,
+    /// Keeps stdin open, to be fed as a stream.
+    pub interactive: bool,
+    pub tty: Option<Terminal>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Exec {
+    pub agent: AgentName,
+    pub argv: Vec<String>,
+    #[serde(default, deserialize_with = "variables")]
+    pub env: BTreeMap<String, String>,
+    pub cwd: Option<String>,
+    pub timeout: Option<Span>,
+    pub stdin: Option<String>,
+    /// Keeps stdin open, to be fed as a stream.
+    #[serde(default)]
+    pub interactive: bool,
+    pub tty: Option<Terminal>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Target {
+    pub agent: AgentName,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Stop {
+    pub agent: AgentName,
+    /// Between TERM and KILL. By default the agent's own.
+    pub grace: Option<Span>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Resume {
+    pub agent: AgentName,
+    /// A new limit for all that the agent spends.
+    pub budget: Option<Money>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Extend {
+    pub agent: AgentName,
+    /// Added to the time that it has left.
+    #[serde(alias = "duration", alias = "timeout")]
+    pub by: Span,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReadFile {
+    pub agent: AgentName,
+    pub path: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct WriteFile {
+    pub agent: AgentName,
+    pub path: String,
+    /// Text. For other bytes, use `content_base64` instead.
+    pub content: Option<String>,
+    pub content_base64: Option<String>,
+}
+
+/// Makes a key for the command's team, or an administrator's key if the command names none.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CreateKey {
+    /// A reminder of whom or what it is for.
+    pub name: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RevokeKey {
+    pub key: KeyId,
+}
+
+/// By hand, because serde's own refusals would quote a value, and values may be secrets.
+fn variables<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, String>, D::Error> {
+    let refusal = || D::Error::custom("expected an object of names and text values, such as {\"LANG\": \"C\"}");
+    let variable = |(name, value)| match value {
+        Value::String(text) => Ok((name, text)),
+        Value::Number(_) | Value::Bool(_) => Ok((name, value.to_string())),
+        _ => Err(refusal()),
+    };
+    match Value::deserialize(from)? {
+        Value::Null => Ok(BTreeMap::new()),
+        Value::Object(variables) => variables.into_iter().map(variable).collect(),
+        _ => Err(refusal()),
+    }
+}

@@ -1,0 +1,80 @@
+//! What an agent was asked to be.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{AgentName, Cpu, Exec, Money, Price, Size, Span, text::words};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Spec {
+    pub name: Option<AgentName>,
+    pub resources: Resources,
+    pub timeout: Span,
+    /// How long its processes get between TERM and KILL.
+    pub grace: Span,
+    pub restart: Restart,
+    /// A limit of its own, inside its team's.
+    pub budget: Option<Money>,
+    pub labels: BTreeMap<String, String>,
+    pub env: Option<Sealed>,
+    pub repo: Option<Repo>,
+    /// The command that the agent exists to run. It ends when this does.
+    pub job: Option<Exec>,
+    /// Files to keep when it ends.
+    pub outputs: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Resources {
+    pub cpu: Cpu,
+    pub memory: Size,
+    /// Processes and threads.
+    pub pids: u32,
+    pub disk: Option<Size>,
+}
+
+impl Default for Resources {
+    fn default() -> Self {
+        Self { cpu: Cpu::from_millis(1000), memory: Size::from_mib(1024), pids: 1024, disk: None }
+    }
+}
+
+/// A git repository on the node's host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Repo {
+    /// The top of its working tree, with no links left in the path.
+    pub path: String,
+}
+
+/// Environment variables, encrypted with the installation's key.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Sealed(pub String);
+
+words! {
+    /// What stands between an agent and its host, weakest first.
+    Isolation {
+        None = "none",
+        Namespace = "namespace",
+        Vm = "vm",
+    }
+}
+
+words! {
+    /// What happens when an agent's sandbox dies or its command fails.
+    #[derive(Default)]
+    Restart {
+        #[default]
+        Never = "never",
+        OnFailure = "on-failure",
+    }
+}
+
+/// One way in which a configured runtime can host an agent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Offer {
+    pub runtime: String,
+    pub isolation: Isolation,
+    pub price: Price,
+}
