@@ -1,1 +1,5 @@
-//! The process inside a Godel sandbox: commands, files and the lease.
+//! The process inside a sandbox: commands, files and the lease.
+
+mod workload;
+
+pub use workload::{Breach, Patrol, Usage, Workload};

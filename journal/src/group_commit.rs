@@ -1,0 +1,114 @@
+//! Commits whatever arrived during the last commit as one batch, so that many share one sync.
+
+use std::{
+    sync::mpsc,
+    thread::{self, JoinHandle},
+};
+
+use crate::{Entry, Error, Position, Writer};
+
+const MAX_BATCH_ENTRIES: usize = 1024;
+const MAX_BATCH_BYTES: usize = 4 << 20;
+
+/// Holds back a `T` until its entry, and every entry before it, is durable.
+///
+/// It has no bound of its own: its owner limits how many items are on their way. Dropping it waits
+/// for those that are.
+pub struct GroupCommit<T> {
+    queue: Option<mpsc::Sender<(Option<Entry>, T)>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl<T: Send + 'static> GroupCommit<T> {
+    /// `release` gets the items in order, on the committing thread. After one commit has failed,
+    /// nothing more is written and every later item gets that error.
+    pub fn start(
+        mut writer: Box<dyn Writer>,
+        end: Position,
+        mut release: impl FnMut(Result<Position, &Error>, Vec<T>) + Send + 'static,
+    ) -> Self {
+        let (queue, arrivals) = mpsc::channel();
+        let thread = thread::spawn(move || {
+            let mut outcome = Ok(end);
+            while let Some((entries, items)) = gather(&arrivals) {
+                if outcome.is_ok() && !entries.is_empty() {
+                    outcome = writer.commit(&entries);
+                }
+                release(outcome.as_ref().copied(), items);
+            }
+        });
+        Self { queue: Some(queue), thread: Some(thread) }
+    }
+
+    /// Gives the item back if `release` has panicked.
+    pub fn submit(&self, entry: Option<Entry>, item: T) -> Result<(), T> {
+        match &self.queue {
+            Some(queue) => queue.send((entry, item)).map_err(|refused| refused.0.1),
+            None => Err(item),
+        }
+    }
+}
+
+impl<T> Drop for GroupCommit<T> {
+    fn drop(&mut self) {
+        self.queue = None;
+        if self.thread.take().is_some_and(|thread| thread.join().is_err()) {
+            tracing::error!("the committing thread panicked");
+        }
+    }
+}
+
+fn gather<T>(arrivals: &mpsc::Receiver<(Option<Entry>, T)>) -> Option<(Vec<Entry>, Vec<T>)> {
+    let (mut entries, mut items, mut bytes) = (Vec::new(), Vec::new(), 0);
+    let first = arrivals.recv().ok()?;
+    for (entry, item) in std::iter::once(first).chain(arrivals.try_iter()) {
+        bytes += entry.as_ref().map_or(0, |entry| entry.record.len());
+        entries.extend(entry);
+        items.push(item);
+        if items.len() >= MAX_BATCH_ENTRIES || bytes >= MAX_BATCH_BYTES {
+            break;
+        }
+    }
+    Some((entries, items))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Tells of each commit, then waits to be told how it ends.
+    struct Scripted(mpsc::Sender<usize>, mpsc::Receiver<Result<Position, Error>>);
+
+    impl Writer for Scripted {
+        fn commit(&mut self, entries: &[Entry]) -> Result<Position, Error> {
+            self.0.send(entries.len()).unwrap();
+            self.1.recv().unwrap()
+        }
+    }
+
+    #[test]
+    fn arrivals_share_a_commit_and_nothing_follows_a_failed_one() {
+        let ((began, commits), (finish, endings), (release, released)) =
+            (mpsc::channel(), mpsc::channel(), mpsc::channel());
+        let group = GroupCommit::start(Box::new(Scripted(began, endings)), Position(0), move |outcome, items| {
+            release.send((outcome.map_err(Error::clone), items)).unwrap();
+        });
+        let entry = || Some(Entry { key: "team".into(), record: vec![] });
+
+        group.submit(entry(), 1).unwrap();
+        assert_eq!(commits.recv(), Ok(1));
+        for (entry, item) in [(entry(), 2), (None, 3), (entry(), 4)] {
+            group.submit(entry, item).unwrap();
+        }
+        assert!(released.try_recv().is_err());
+        finish.send(Ok(Position(1))).unwrap();
+        assert_eq!(released.recv(), Ok((Ok(Position(1)), vec![1])));
+
+        assert_eq!(commits.recv(), Ok(2));
+        finish.send(Err(Error::Full)).unwrap();
+        assert_eq!(released.recv(), Ok((Err(Error::Full), vec![2, 3, 4])));
+        group.submit(entry(), 5).unwrap();
+        assert_eq!(released.recv(), Ok((Err(Error::Full), vec![5])));
+        assert!(commits.try_recv().is_err());
+    }
+}
