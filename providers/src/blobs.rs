@@ -1,0 +1,257 @@
+//! The bytes that bypass the journal, kept per team.
+//!
+//! Later releases must read this layout:
+//!
+//! ```text
+//! teams/TEAM/blobs/HASH                 content, named by its BLAKE3
+//! teams/TEAM/notes/AGENT/NAME.json      notes about an agent
+//! teams/TEAM/output/AGENT/EXEC/OFFSET   segments of an exec's output
+//! incoming/RANDOM                       large content whose hash is not known yet
+//! ```
+//!
+//! In `TEAM` a capital is written as `!` and its small letter, because some file systems ignore case.
+
+use std::{
+    error::Error as _,
+    fs, io, iter,
+    os::unix::fs::DirBuilderExt,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use godel_events::{AgentId, Blob, Code, Error, Size, TaskId, TeamName};
+use object_store::{
+    GetResult, GetResultPayload, ObjectStore, ObjectStoreExt, PutPayload, WriteMultipart, local::LocalFileSystem,
+    path::Path,
+};
+use serde::{Serialize, de::DeserializeOwned};
+use tokio_util::io::ReaderStream;
+
+type ByteStream = BoxStream<'static, io::Result<Bytes>>;
+
+const INCOMING: &str = "incoming";
+/// The smallest part that S3 takes. Content up to this size is stored in one step.
+const PART_BYTES: usize = 5 << 20;
+const READ_BYTES: usize = 256 << 10;
+/// An upload that has not grown for this long was left by a node that died.
+const ABANDONED_AFTER: Duration = Duration::from_hours(1);
+
+/// Whatever a `put` has returned for is durable.
+#[derive(Clone, Debug)]
+pub struct Blobs {
+    store: Arc<dyn ObjectStore>,
+}
+
+impl Blobs {
+    pub fn new(store: Arc<dyn ObjectStore>) -> Self {
+        Self { store }
+    }
+
+    /// Makes the folder if there is none, for its owner only.
+    pub fn in_folder(folder: &std::path::Path) -> Result<Self, Error> {
+        let doing = format!("open the blob store in {}", folder.display());
+        make_durably(folder).map_err(|cause| Error::io(&doing, &cause))?;
+        remove_abandoned(&folder.join(INCOMING));
+        let store = LocalFileSystem::new_with_prefix(folder).map_err(|cause| store_error(&doing, &cause))?;
+        Ok(Self::new(Arc::new(store.with_fsync(true))))
+    }
+
+    pub async fn put(&self, team: &TeamName, content: Bytes) -> Result<Blob, Error> {
+        let blob = Blob { hash: blake3::hash(&content).to_string(), bytes: content.len() as u64 };
+        self.write(&blob_path(team, &blob)?, content.into(), "store a file").await?;
+        Ok(blob)
+    }
+
+    /// Keeps nothing if the stream fails (`unavailable`) or passes `max_bytes` (`too_large`).
+    pub async fn put_stream(&self, team: &TeamName, content: ByteStream, max_bytes: u64) -> Result<Blob, Error> {
+        let mut source = Source { content, max_bytes, hasher: blake3::Hasher::new() };
+        let mut start = Vec::new();
+        while start.len() <= PART_BYTES {
+            let Some(bytes) = source.next().await? else {
+                let blob = source.blob();
+                return self.write(&blob_path(team, &blob)?, start.into(), "store a file").await.map(|()| blob);
+            };
+            start.extend_from_slice(&bytes);
+        }
+
+        let staged = Path::from_iter([INCOMING, &format!("{:032x}", rand::random::<u128>())]);
+        let stored = async {
+            self.upload(&staged, start.into(), &mut source).await?;
+            let blob = source.blob();
+            self.store.rename(&staged, &blob_path(team, &blob)?).await.map_err(|cause| cannot_store(&cause))?;
+            Ok(blob)
+        }
+        .await;
+        if stored.is_err() {
+            _ = self.store.delete(&staged).await;
+        }
+        stored
+    }
+
+    async fn upload(&self, to: &Path, start: Bytes, rest: &mut Source) -> Result<(), Error> {
+        let upload = self.store.put_multipart(to).await.map_err(|cause| cannot_store(&cause))?;
+        let mut upload = WriteMultipart::new_with_chunk_size(upload, PART_BYTES);
+        upload.put(start);
+        let sent = async {
+            while let Some(bytes) = rest.next().await? {
+                upload.wait_for_capacity(2).await.map_err(|cause| cannot_store(&cause))?;
+                upload.write(&bytes);
+            }
+            Ok(())
+        };
+        if let Err(error) = sent.await {
+            _ = upload.abort().await;
+            return Err(error);
+        }
+        upload.finish().await.map(drop).map_err(|cause| cannot_store(&cause))
+    }
+
+    /// Only the blob's hash is looked at.
+    pub async fn get(&self, team: &TeamName, blob: &Blob) -> Result<ByteStream, Error> {
+        Ok(match self.find(team, blob).await?.payload {
+            // The store's own stream would cross threads for every 8 KiB of a file.
+            GetResultPayload::File(file, _) => {
+                ReaderStream::with_capacity(tokio::fs::File::from_std(file), READ_BYTES).boxed()
+            }
+            GetResultPayload::Stream(stream) => stream.map_err(io::Error::from).boxed(),
+        })
+    }
+
+    pub async fn get_bytes(&self, team: &TeamName, blob: &Blob) -> Result<Bytes, Error> {
+        self.find(team, blob).await?.bytes().await.map_err(|cause| store_error("read a stored file", &cause))
+    }
+
+    async fn find(&self, team: &TeamName, blob: &Blob) -> Result<GetResult, Error> {
+        self.store.get(&blob_path(team, blob)?).await.map_err(|cause| match cause {
+            object_store::Error::NotFound { .. } => {
+                Error::new(Code::NotFound, format_args!("team {team} has no blob {}", blob.hash))
+            }
+            cause => store_error("read a stored file", &cause),
+        })
+    }
+
+    /// Replaces any earlier note of that name, whole or not at all.
+    pub async fn put_note<T: Serialize>(
+        &self,
+        team: &TeamName,
+        agent: &AgentId,
+        name: &str,
+        note: &T,
+    ) -> Result<(), Error> {
+        let json = serde_json::to_vec(note).map_err(Error::internal)?;
+        self.write(&note_path(team, agent, name), json.into(), "store a note about the agent").await
+    }
+
+    pub async fn note<T: DeserializeOwned>(
+        &self,
+        team: &TeamName,
+        agent: &AgentId,
+        name: &str,
+    ) -> Result<Option<T>, Error> {
+        let path = note_path(team, agent, name);
+        let json = self.read(&path, "read a note about the agent").await?;
+        let note = json.map(|json| serde_json::from_slice(&json)).transpose();
+        note.map_err(|cause| Error::internal(format_args!("{path} in the blob store is damaged: {cause}")))
+    }
+
+    pub(crate) async fn write(&self, path: &Path, content: PutPayload, doing: &str) -> Result<(), Error> {
+        self.store.put(path, content).await.map(drop).map_err(|cause| store_error(doing, &cause))
+    }
+
+    pub(crate) async fn read(&self, path: &Path, doing: &str) -> Result<Option<Bytes>, Error> {
+        match async { self.store.get(path).await?.bytes().await }.await {
+            Ok(bytes) => Ok(Some(bytes)),
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(cause) => Err(store_error(doing, &cause)),
+        }
+    }
+
+    /// The names of what is directly in a folder, in no order.
+    pub(crate) async fn list(&self, folder: &Path, doing: &str) -> Result<Vec<String>, Error> {
+        let found = self.store.list_with_delimiter(Some(folder)).await.map_err(|cause| store_error(doing, &cause))?;
+        Ok(found.objects.iter().filter_map(|object| object.location.filename()).map(str::to_owned).collect())
+    }
+
+    pub(crate) async fn remove(&self, path: &Path, doing: &str) -> Result<(), Error> {
+        match self.store.delete(path).await {
+            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Err(cause) => Err(store_error(doing, &cause)),
+        }
+    }
+}
+
+/// Content on its way in, measured and hashed as it passes.
+struct Source {
+    content: ByteStream,
+    max_bytes: u64,
+    hasher: blake3::Hasher,
+}
+
+impl Source {
+    async fn next(&mut self) -> Result<Option<Bytes>, Error> {
+        let broken = |cause| Error::new(Code::Unavailable, format_args!("the content did not arrive whole: {cause}"));
+        let Some(bytes) = self.content.try_next().await.map_err(broken)? else { return Ok(None) };
+        if self.hasher.update(&bytes).count() > self.max_bytes {
+            let limit = Size::from_bytes(self.max_bytes);
+            return Err(Error::new(Code::TooLarge, format_args!("the content is over the size limit of {limit}")));
+        }
+        Ok(Some(bytes))
+    }
+
+    fn blob(&self) -> Blob {
+        Blob { hash: self.hasher.finalize().to_string(), bytes: self.hasher.count() }
+    }
+}
+
+fn team_path<'a>(team: &TeamName, parts: impl IntoIterator<Item = &'a str>) -> Path {
+    let spell = |c: char| c.is_ascii_uppercase().then_some('!').into_iter().chain([c.to_ascii_lowercase()]);
+    let team: String = team.as_str().chars().flat_map(spell).collect();
+    parts.into_iter().fold(Path::from_iter(["teams", &team]), Path::join)
+}
+
+fn blob_path(team: &TeamName, blob: &Blob) -> Result<Path, Error> {
+    let hash = blake3::Hash::from_hex(&blob.hash).map_err(|_| Error::invalid("hash", "must be 64 hex digits"))?;
+    Ok(team_path(team, ["blobs", &hash.to_hex()]))
+}
+
+fn note_path(team: &TeamName, agent: &AgentId, name: &str) -> Path {
+    team_path(team, ["notes", agent.as_str(), &format!("{name}.json")])
+}
+
+pub(crate) fn output_path(team: &TeamName, agent: &AgentId, exec: &TaskId) -> Path {
+    team_path(team, ["output", agent.as_str(), exec.as_str()])
+}
+
+fn cannot_store(cause: &object_store::Error) -> Error {
+    store_error("store a file", cause)
+}
+
+fn store_error(doing: &str, cause: &object_store::Error) -> Error {
+    let mut causes = iter::successors(cause.source(), |cause| (*cause).source());
+    match causes.find_map(|cause| cause.downcast_ref::<io::Error>()) {
+        Some(cause) => Error::io(doing, cause),
+        None => Error::new(Code::Unavailable, format_args!("cannot {doing}: {cause}")),
+    }
+}
+
+fn make_durably(folder: &std::path::Path) -> io::Result<()> {
+    if folder.is_dir() {
+        return Ok(());
+    }
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    fs::File::open(folder.join(".."))?.sync_all()
+}
+
+fn remove_abandoned(incoming: &std::path::Path) {
+    for entry in fs::read_dir(incoming).into_iter().flatten().flatten() {
+        let changed = entry.metadata().and_then(|metadata| metadata.modified());
+        if changed.is_ok_and(|changed| changed + ABANDONED_AFTER < SystemTime::now()) {
+            _ = fs::remove_file(entry.path());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,104 @@
+//! What the installation's key is for: hiding environment values, and hashes that betray no secret.
+
+use std::{collections::BTreeMap, fmt};
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
+use chacha20poly1305::{KeyInit, XChaCha20Poly1305, aead::Aead};
+use godel_events::{Error, Sealed};
+
+/// Followed by a nonce and the encrypted JSON object, together in base64url.
+const VERSION: &str = "v1.";
+const NONCE_BYTES: usize = 24;
+const FINGERPRINT_DIGITS: usize = 32;
+
+#[derive(Clone)]
+pub struct Sealer {
+    cipher: XChaCha20Poly1305,
+    fingerprint_key: [u8; 32],
+}
+
+impl Sealer {
+    pub fn new(installation_key: [u8; 32]) -> Self {
+        let subkey = |purpose| blake3::derive_key(purpose, &installation_key);
+        Self {
+            cipher: XChaCha20Poly1305::new(&subkey("godel v1 sealed environment").into()),
+            fingerprint_key: subkey("godel v1 command fingerprint"),
+        }
+    }
+
+    /// `None` when there is nothing to hide.
+    pub fn seal(&self, env: &BTreeMap<String, String>) -> Option<Sealed> {
+        (!env.is_empty()).then(|| self.seal_with(rand::random(), env))
+    }
+
+    fn seal_with(&self, nonce: [u8; NONCE_BYTES], env: &BTreeMap<String, String>) -> Sealed {
+        let clear = serde_json::to_vec(env).expect("a map of strings is JSON");
+        let hidden = self.cipher.encrypt(&nonce.into(), &*clear).expect("the cipher takes up to 256 GiB");
+        Sealed(format!("{VERSION}{}", BASE64.encode([&nonce[..], &hidden].concat())))
+    }
+
+    pub fn open(&self, sealed: &Sealed) -> Result<BTreeMap<String, String>, Error> {
+        let refuse = |problem| Error::internal(format_args!("cannot open the sealed environment: {problem}"));
+        let damaged = || refuse("it is damaged");
+        let text = sealed.0.strip_prefix(VERSION).ok_or_else(|| refuse("its format is unknown; upgrade Godel"))?;
+        let bytes = BASE64.decode(text).map_err(|_| damaged())?;
+        let (nonce, hidden) = bytes.split_first_chunk::<NONCE_BYTES>().ok_or_else(damaged)?;
+        let clear = self.cipher.decrypt(nonce.into(), hidden).map_err(|_| {
+            refuse(
+                "it was sealed with another installation's key, or is damaged; give this node the key that sealed it",
+            )
+        })?;
+        serde_json::from_slice(&clear).map_err(|_| damaged())
+    }
+
+    /// Equal for equal bytes, and of no use for guessing them without the key.
+    pub fn fingerprint(&self, bytes: &[u8]) -> String {
+        blake3::keyed_hash(&self.fingerprint_key, bytes).to_hex()[..FINGERPRINT_DIGITS].to_owned()
+    }
+}
+
+impl fmt::Debug for Sealer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sealer").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn env() -> BTreeMap<String, String> {
+        [("TOKEN".into(), "s3crét\n\"".into())].into()
+    }
+
+    #[test]
+    fn the_stored_format_never_changes() {
+        let sealer = Sealer::new([7; 32]);
+        let stored =
+            Sealed("v1.AQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBLtV31A0nyD6yjyLccu17O4ye-4bLl6rJIsiXCCzUcckFk8zojap8".into());
+        assert_eq!(sealer.seal_with([1; NONCE_BYTES], &env()), stored);
+        assert_eq!(sealer.fingerprint(b"spawn"), "e97b33e74315d2a28fafb3615eea986c");
+        assert_eq!(sealer.open(&stored), Ok(env()));
+    }
+
+    #[test]
+    fn equal_values_are_not_seen_to_be_equal() {
+        let sealer = Sealer::new([7; 32]);
+        let (first, second) = (sealer.seal(&env()).unwrap(), sealer.seal(&env()).unwrap());
+        assert_ne!(first, second);
+        assert_eq!((sealer.open(&first), sealer.open(&second)), (Ok(env()), Ok(env())));
+        assert_eq!(sealer.seal(&BTreeMap::new()), None);
+        assert_eq!(format!("{sealer:?}"), "Sealer { .. }");
+    }
+
+    #[test]
+    fn what_cannot_be_opened_says_why() {
+        let (sealer, stranger) = (Sealer::new([7; 32]), Sealer::new([8; 32]));
+        let foreign = stranger.seal(&env()).unwrap().0;
+        for (text, cause) in [(&*foreign, "another installation"), ("v2.AA", "upgrade"), ("v1.AA", "damaged")] {
+            let error = sealer.open(&Sealed(text.into())).unwrap_err();
+            assert!(error.message.contains(cause), "{text}: {error}");
+        }
+        assert_ne!(sealer.fingerprint(b"spawn"), stranger.fingerprint(b"spawn"));
+    }
+}
