@@ -1,7 +1,11 @@
 //! Godel's sandboxes: making them, talking to them and keeping what they produce.
 
 mod blobs;
+mod guest;
+mod provider;
 mod seal;
 
 pub use blobs::Blobs;
+pub use guest::{ByteStream, Channel, Guest, GuestError, Process, Progress, Reading};
+pub use provider::{Blueprint, Provider, Sandbox};
 pub use seal::Sealer;

@@ -1,0 +1,77 @@
+//! E2B's sandbox protocol (Connect with JSON) and Godel's additions to it, for server and client.
+//!
+//! The additions are the `godel.Guest` service, the `/archive` route, and optional fields in E2B's
+//! own messages, which its SDKs neither send nor read.
+
+mod fault;
+mod filesystem;
+mod frame;
+mod process;
+
+use serde::{Deserialize, Serialize};
+
+pub use fault::{Code, Fault};
+pub use filesystem::{Entries, Entry, FileType, Found, Move, PathRequest, Uploaded};
+pub use frame::{Base64, END_OF_STREAM, EndOfStream, Frame, frame};
+pub use process::{
+    Acknowledge, Config, Data, Delivery, End, Event, Exit, Input, Listed, Listing, NamedSignal, Options, Pty, Reason,
+    Select, Selector, SendInput, SendSignal, Signal, Size, Start, Streamed, Update,
+};
+
+pub mod route {
+    pub const START: &str = "/process.Process/Start";
+    pub const CONNECT: &str = "/process.Process/Connect";
+    pub const LIST: &str = "/process.Process/List";
+    pub const SEND_INPUT: &str = "/process.Process/SendInput";
+    pub const CLOSE_STDIN: &str = "/process.Process/CloseStdin";
+    pub const SEND_SIGNAL: &str = "/process.Process/SendSignal";
+    pub const UPDATE: &str = "/process.Process/Update";
+
+    pub const STAT: &str = "/filesystem.Filesystem/Stat";
+    pub const LIST_DIR: &str = "/filesystem.Filesystem/ListDir";
+    pub const MAKE_DIR: &str = "/filesystem.Filesystem/MakeDir";
+    pub const MOVE: &str = "/filesystem.Filesystem/Move";
+    pub const REMOVE: &str = "/filesystem.Filesystem/Remove";
+
+    pub const FILES: &str = "/files";
+    pub const HEALTH: &str = "/health";
+
+    pub const LEASE: &str = "/godel.Guest/Lease";
+    pub const READ: &str = "/godel.Guest/Read";
+    pub const STOP: &str = "/godel.Guest/Stop";
+    pub const USAGE: &str = "/godel.Guest/Usage";
+    pub const ACKNOWLEDGE: &str = "/godel.Guest/Acknowledge";
+    pub const RELEASE: &str = "/godel.Guest/Release";
+    pub const SIGNAL: &str = "/godel.Guest/Signal";
+    /// Like [`FILES`], but the body is a tar of a file or a folder.
+    pub const ARCHIVE: &str = "/archive";
+}
+
+pub const UNARY: &str = "application/json";
+pub const STREAMING: &str = "application/connect+json";
+pub const OCTETS: &str = "application/octet-stream";
+
+/// Why a download broke off, percent-encoded. A client that does not accept trailers has its
+/// connection cut instead.
+pub const FAULT_TRAILER: &str = "godel-fault";
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Empty {}
+
+/// Lets the workload run until a time on the wall clock. A lease freezes it then; a stop kills it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Term {
+    /// One with a lower number than the last is ignored.
+    pub order: u64,
+    pub until_millis: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Reading {
+    pub at_millis: u64,
+    /// All the time for which the workload was not frozen.
+    pub ran_millis: u64,
+    pub frozen: bool,
+}

@@ -1,0 +1,82 @@
+//! The client of the process inside a sandbox. It trusts nothing that it reads.
+
+mod error;
+mod files;
+mod process;
+mod transport;
+
+use std::{
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use godel_events::{Span, Timestamp, Usage};
+use godel_guest::wire::{self, Empty, Fault, Term, route};
+use hyper::Method;
+use serde::{Serialize, de::DeserializeOwned};
+
+pub use error::GuestError;
+pub use files::ByteStream;
+pub use process::{Channel, Process, Progress};
+use transport::{Address, PATIENCE, whole, within};
+
+/// Each call makes its own connection, so an idle one holds none.
+#[derive(Clone, Debug)]
+pub struct Guest {
+    address: Arc<Address>,
+}
+
+/// A guest's meter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reading {
+    pub at: Timestamp,
+    /// All the time for which the sandbox was not frozen.
+    pub ran: Span,
+    pub frozen: bool,
+}
+
+impl Guest {
+    pub fn at_socket(path: PathBuf) -> Self {
+        Self { address: Arc::new(Address::Socket(path)) }
+    }
+
+    /// Lets the sandbox run until `until`, when it freezes by itself; a time in the past freezes it
+    /// now. It is ignored after a higher `order`, and after a stop.
+    pub async fn lease(&self, order: u64, until: Timestamp) -> Result<Reading, GuestError> {
+        self.meter(route::LEASE, &Term { order, until_millis: until.millis() }, PATIENCE).await
+    }
+
+    /// Also the health check.
+    pub async fn reading(&self) -> Result<Reading, GuestError> {
+        self.meter(route::READ, &Empty {}, PATIENCE).await
+    }
+
+    /// Refuses new commands for good, sends every process TERM, and KILL at `kill_at`. Returns when
+    /// none is left, with the meter stopped. Output and files can still be read. It is ignored after
+    /// a higher `order`; repeating it can move `kill_at`.
+    pub async fn stop(&self, order: u64, kill_at: Timestamp) -> Result<Reading, GuestError> {
+        let grace = Duration::from(kill_at - Timestamp::from(SystemTime::now()));
+        self.meter(route::STOP, &Term { order, until_millis: kill_at.millis() }, grace + PATIENCE).await
+    }
+
+    pub async fn usage(&self) -> Result<Usage, GuestError> {
+        let godel_guest::Usage { cpu_millis, memory_bytes, peak_memory_bytes, disk_bytes } =
+            within(PATIENCE, self.call(route::USAGE, &Empty {})).await?;
+        Ok(Usage { cpu_millis, memory_bytes, peak_memory_bytes, disk_bytes })
+    }
+
+    async fn meter(&self, route: &str, request: &impl Serialize, limit: Duration) -> Result<Reading, GuestError> {
+        let wire::Reading { at_millis, ran_millis, frozen } = within(limit, self.call(route, request)).await?;
+        Ok(Reading { at: Timestamp::from_millis(at_millis), ran: Span::from_millis(ran_millis), frozen })
+    }
+
+    async fn tell(&self, route: &str, request: &impl Serialize) -> Result<(), GuestError> {
+        within(PATIENCE, self.call(route, request)).await.map(|Empty {}| ())
+    }
+
+    async fn call<T: DeserializeOwned>(&self, route: &str, request: &impl Serialize) -> Result<T, GuestError> {
+        let body = whole(serde_json::to_vec(request).map_err(Fault::invalid)?);
+        self.address.send(Method::POST, route, wire::UNARY, body).await?.json().await
+    }
+}

@@ -1,0 +1,116 @@
+//! One HTTP exchange with a guest, on a connection of its own.
+
+use std::{
+    io,
+    os::fd::AsRawFd,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use godel_guest::wire::{self, Fault};
+use http_body_util::{BodyExt, Full, Limited, combinators::UnsyncBoxBody};
+use hyper::{
+    Method, Request,
+    body::{Frame, Incoming},
+    client::conn::http1,
+    header,
+};
+use hyper_util::rt::TokioIo;
+use serde::{Deserialize, de::DeserializeOwned};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::UnixStream,
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::GuestError;
+
+/// How long a guest gets for what it can answer at once.
+pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+const MAX_ANSWER_BYTES: usize = 64 << 10;
+const MAX_BUFFER_BYTES: usize = 256 << 10;
+/// What fits in a socket address on every Unix.
+const MAX_SOCKET_PATH_BYTES: usize = 103;
+
+pub(super) type Body = UnsyncBoxBody<Bytes, io::Error>;
+
+pub(super) fn whole(bytes: impl Into<Bytes>) -> Body {
+    Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
+}
+
+/// Where a guest listens.
+#[derive(Debug)]
+pub(super) enum Address {
+    Socket(PathBuf),
+}
+
+impl Address {
+    async fn connect(&self) -> io::Result<impl AsyncRead + AsyncWrite + Unpin + Send + use<>> {
+        let Self::Socket(path) = self;
+        match path.parent().zip(path.file_name()) {
+            Some((folder, name)) if path.as_os_str().len() > MAX_SOCKET_PATH_BYTES => {
+                let folder = std::fs::File::open(folder)?;
+                UnixStream::connect(Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name)).await
+            }
+            _ => UnixStream::connect(path).await,
+        }
+    }
+
+    /// Returns at the head of a successful answer.
+    pub async fn send(&self, method: Method, target: &str, media: &str, body: Body) -> Result<Answer, GuestError> {
+        let request = Request::builder()
+            .method(method)
+            .uri(target)
+            .header(header::HOST, "sandbox")
+            .header(header::CONTENT_TYPE, media)
+            .header(header::TE, "trailers")
+            .header("connect-protocol-version", "1")
+            .body(body)
+            .map_err(Fault::invalid)?;
+        let stream = TokioIo::new(self.connect().await.map_err(GuestError::unreachable)?);
+        let handshake = http1::Builder::new().max_buf_size(MAX_BUFFER_BYTES).handshake(stream);
+        let (mut sender, connection) = handshake.await.map_err(GuestError::unreachable)?;
+        let connection = AbortOnDropHandle::new(tokio::spawn(connection));
+        let (head, body) = sender.send_request(request).await.map_err(GuestError::unreachable)?.into_parts();
+        let answer = Answer { body, _connection: connection };
+        if head.status.is_success() {
+            return Ok(answer);
+        }
+        let Complaint { message } = answer.json().await?;
+        Err(Fault::new(wire::Code::of_status(head.status), message).into())
+    }
+}
+
+/// What Connect's errors and those of the plain routes have in common.
+#[derive(Deserialize)]
+struct Complaint {
+    message: String,
+}
+
+/// Dropping it closes the connection.
+pub(super) struct Answer {
+    body: Incoming,
+    _connection: AbortOnDropHandle<hyper::Result<()>>,
+}
+
+impl Answer {
+    pub async fn json<T: DeserializeOwned>(self) -> Result<T, GuestError> {
+        let body = within(PATIENCE, async {
+            Limited::new(self.body, MAX_ANSWER_BYTES).collect().await.map_err(GuestError::unreachable)
+        });
+        serde_json::from_slice(&body.await?.to_bytes()).map_err(GuestError::garbled)
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Frame<Bytes>>, GuestError> {
+        self.body.frame().await.transpose().map_err(|_| GuestError::unreachable("its answer broke off"))
+    }
+}
+
+pub(super) async fn within<T>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, GuestError>>,
+) -> Result<T, GuestError> {
+    let silent = |_| GuestError::unreachable(format_args!("it did not answer in {} seconds", limit.as_secs()));
+    tokio::time::timeout(limit, call).await.map_err(silent)?
+}
