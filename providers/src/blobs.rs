@@ -20,7 +20,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
 use godel_events::{AgentId, Blob, Code, Error, Size, TaskId, TeamName};
 use object_store::{
     GetResult, GetResultPayload, ObjectStore, ObjectStoreExt, PutPayload, WriteMultipart, local::LocalFileSystem,
@@ -29,8 +29,10 @@ use object_store::{
 use serde::{Serialize, de::DeserializeOwned};
 use tokio_util::io::ReaderStream;
 
-type ByteStream = BoxStream<'static, io::Result<Bytes>>;
+use crate::ByteStream;
 
+const READING: &str = "read a stored file";
+const STORING: &str = "store a file";
 const INCOMING: &str = "incoming";
 /// The smallest part that S3 takes. Content up to this size is stored in one step.
 const PART_BYTES: usize = 5 << 20;
@@ -60,7 +62,7 @@ impl Blobs {
 
     pub async fn put(&self, team: &TeamName, content: Bytes) -> Result<Blob, Error> {
         let blob = Blob { hash: blake3::hash(&content).to_string(), bytes: content.len() as u64 };
-        self.write(&blob_path(team, &blob)?, content.into(), "store a file").await?;
+        self.write(&blob_path(team, &blob)?, content.into(), STORING).await?;
         Ok(blob)
     }
 
@@ -71,7 +73,7 @@ impl Blobs {
         while start.len() <= PART_BYTES {
             let Some(bytes) = source.next().await? else {
                 let blob = source.blob();
-                return self.write(&blob_path(team, &blob)?, start.into(), "store a file").await.map(|()| blob);
+                return self.write(&blob_path(team, &blob)?, start.into(), STORING).await.map(|()| blob);
             };
             start.extend_from_slice(&bytes);
         }
@@ -80,7 +82,7 @@ impl Blobs {
         let stored = async {
             self.upload(&staged, start.into(), &mut source).await?;
             let blob = source.blob();
-            self.store.rename(&staged, &blob_path(team, &blob)?).await.map_err(|cause| cannot_store(&cause))?;
+            self.store.rename(&staged, &blob_path(team, &blob)?).await.map_err(|cause| store_error(STORING, &cause))?;
             Ok(blob)
         }
         .await;
@@ -91,12 +93,12 @@ impl Blobs {
     }
 
     async fn upload(&self, to: &Path, start: Bytes, rest: &mut Source) -> Result<(), Error> {
-        let upload = self.store.put_multipart(to).await.map_err(|cause| cannot_store(&cause))?;
+        let upload = self.store.put_multipart(to).await.map_err(|cause| store_error(STORING, &cause))?;
         let mut upload = WriteMultipart::new_with_chunk_size(upload, PART_BYTES);
         upload.put(start);
         let sent = async {
             while let Some(bytes) = rest.next().await? {
-                upload.wait_for_capacity(2).await.map_err(|cause| cannot_store(&cause))?;
+                upload.wait_for_capacity(2).await.map_err(|cause| store_error(STORING, &cause))?;
                 upload.write(&bytes);
             }
             Ok(())
@@ -105,22 +107,23 @@ impl Blobs {
             _ = upload.abort().await;
             return Err(error);
         }
-        upload.finish().await.map(drop).map_err(|cause| cannot_store(&cause))
+        upload.finish().await.map(drop).map_err(|cause| store_error(STORING, &cause))
     }
 
     /// Only the blob's hash is looked at.
     pub async fn get(&self, team: &TeamName, blob: &Blob) -> Result<ByteStream, Error> {
-        Ok(match self.find(team, blob).await?.payload {
+        let content = match self.find(team, blob).await?.payload {
             // The store's own stream would cross threads for every 8 KiB of a file.
             GetResultPayload::File(file, _) => {
                 ReaderStream::with_capacity(tokio::fs::File::from_std(file), READ_BYTES).boxed()
             }
             GetResultPayload::Stream(stream) => stream.map_err(io::Error::from).boxed(),
-        })
+        };
+        Ok(content.map_err(|cause| io::Error::other(Error::io(READING, &cause))).boxed())
     }
 
     pub async fn get_bytes(&self, team: &TeamName, blob: &Blob) -> Result<Bytes, Error> {
-        self.find(team, blob).await?.bytes().await.map_err(|cause| store_error("read a stored file", &cause))
+        self.find(team, blob).await?.bytes().await.map_err(|cause| store_error(READING, &cause))
     }
 
     async fn find(&self, team: &TeamName, blob: &Blob) -> Result<GetResult, Error> {
@@ -128,7 +131,7 @@ impl Blobs {
             object_store::Error::NotFound { .. } => {
                 Error::new(Code::NotFound, format_args!("team {team} has no blob {}", blob.hash))
             }
-            cause => store_error("read a stored file", &cause),
+            cause => store_error(READING, &cause),
         })
     }
 
@@ -222,10 +225,6 @@ fn note_path(team: &TeamName, agent: &AgentId, name: &str) -> Path {
 
 pub(crate) fn output_path(team: &TeamName, agent: &AgentId, exec: &TaskId) -> Path {
     team_path(team, ["output", agent.as_str(), exec.as_str()])
-}
-
-fn cannot_store(cause: &object_store::Error) -> Error {
-    store_error("store a file", cause)
 }
 
 fn store_error(doing: &str, cause: &object_store::Error) -> Error {

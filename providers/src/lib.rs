@@ -2,10 +2,12 @@
 
 mod blobs;
 mod guest;
+mod output;
 mod provider;
 mod seal;
 
 pub use blobs::Blobs;
 pub use guest::{ByteStream, Channel, Guest, GuestError, Process, Progress, Reading};
+pub use output::{Chunk, Head, Outputs};
 pub use provider::{Blueprint, Provider, Sandbox};
 pub use seal::Sealer;
