@@ -1,1 +1,21 @@
-//! Godel's teams and agents: pure cores, and the partition that hosts them.
+//! Teams and agents: pure cores that decide and apply, and the partition that hosts them.
+//!
+//! The cores ([`Team`], [`Agent`]) never read a clock or do I/O. One command is one turn across
+//! them, written once in `turn`. A [`Partition`] runs turns on actix actors and commits them;
+//! a [`State`] runs the same turns in place, for replay and for tests.
+
+mod agent;
+mod answers;
+mod audit;
+mod partition;
+#[cfg(test)]
+mod simulation;
+mod state;
+mod team;
+mod turn;
+
+pub use agent::Agent;
+pub use audit::{Audit, Balance, audit};
+pub use partition::{Effects, Partition};
+pub use state::State;
+pub use team::Team;

@@ -14,7 +14,6 @@ use crate::{
 /// Written as `{"type": …, "data": …}`, with `"agent"` in front where there is one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(untagged)]
-#[expect(clippy::large_enum_variant, reason = "nearly every event is of the large kind")]
 pub enum Event {
     Agent {
         agent: AgentId,

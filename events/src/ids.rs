@@ -95,7 +95,7 @@ impl TeamName {
 
     /// Agrees with the partition that Kafka's Java client picks for this name as a key.
     pub fn slot(&self) -> u16 {
-        ((murmur2(self.0.as_bytes()) & 0x7fff_ffff) % u32::from(SLOTS)) as u16
+        u16::try_from((murmur2(self.0.as_bytes()) & 0x7fff_ffff) % u32::from(SLOTS)).unwrap_or_default()
     }
 }
 

@@ -1,0 +1,212 @@
+//! What an agent does when it is asked to do something.
+
+use godel_events::{
+    AgentCommand, AgentEvent, AgentState, Code, EndReason, Ending, Error, Goal, Money, PauseReason, Span, Task, TaskId,
+    Timestamp, Work,
+};
+use serde_json::{Value, json};
+
+use super::{Agent, Decision, Funds, Phase, SHORTEST_LEASE, draft::Draft};
+
+const MAX_TASKS: usize = 256;
+
+type Accepted = Result<(Value, Option<Goal>), Error>;
+
+impl Agent {
+    /// The first decision of a new agent.
+    pub(crate) fn request(&self, funds: Option<Funds>, now: Timestamp) -> Result<Decision, Error> {
+        let mut draft = Draft::of(self, funds, now);
+        draft.emit(AgentEvent::Requested { spec: self.spec.clone(), offer: self.offer.clone() });
+        draft.require_money()?;
+        draft.take_lease();
+        Ok(match self.spec.job {
+            Some(_) => draft.decided(json!({ "exec": TaskId::job(1) }), Some(Goal::Ended)),
+            None => draft.decided(json!({}), Some(Goal::Running)),
+        })
+    }
+
+    pub(crate) fn decide(
+        &self,
+        command: AgentCommand,
+        funds: Option<Funds>,
+        now: Timestamp,
+    ) -> Result<Decision, Error> {
+        let mut draft = Draft::of(self, funds, now);
+        let mut accepted = (json!({}), None);
+        match command {
+            AgentCommand::Perform(task) => accepted = draft.accept(task)?,
+            AgentCommand::Pause => accepted = draft.pause()?,
+            AgentCommand::Resume { budget } => accepted = draft.resume(budget)?,
+            AgentCommand::Extend { by } => accepted = draft.extend(by)?,
+            AgentCommand::Stop { grace } => accepted = draft.stop_on_request(grace)?,
+            AgentCommand::NoteCopy(copied) => draft.emit(AgentEvent::Copied(copied)),
+            AgentCommand::Report(report) => draft.hear(report),
+            AgentCommand::Recall { until } => draft.recall_lease(until),
+            AgentCommand::Wake => draft.wake(),
+        }
+        let (result, goal) = accepted;
+        Ok(draft.decided(result, goal))
+    }
+}
+
+impl Draft {
+    fn accept(&mut self, task: Task) -> Accepted {
+        let id = &self.agent.id;
+        let runs_processes = matches!(task.work, Work::Exec(_) | Work::Pull);
+        match self.agent.phase {
+            Phase::Starting | Phase::Running | Phase::Resuming => {}
+            Phase::Pausing | Phase::Paused(_) if !runs_processes => {}
+            Phase::Pausing | Phase::Paused(PauseReason::Requested | PauseReason::LeaseExpired) => {
+                return Err(Error::new(Code::Conflict, format_args!("agent {id} is paused; run `godel resume {id}`")));
+            }
+            Phase::Paused(shortage) => return Err(self.short_of_money(shortage)),
+            Phase::Interrupted { .. } | Phase::Stopping { .. } | Phase::Ended => return Err(self.not_now()),
+        }
+        if task.work == Work::Pull && self.agent.spec.repo.is_none() {
+            return Err(Error::new(Code::Conflict, format_args!("agent {id} was started without --repo")));
+        }
+        if self.agent.tasks.len() >= MAX_TASKS {
+            let message = format!("agent {id} has {MAX_TASKS} commands under way; wait for one to end");
+            return Err(Error::new(Code::Overloaded, message));
+        }
+        let result = if matches!(task.work, Work::Exec(_)) { json!({ "exec": task.id }) } else { json!({}) };
+        let goal = Goal::Task(task.id.clone());
+        self.emit(AgentEvent::TaskAccepted(task));
+        Ok((result, Some(goal)))
+    }
+
+    fn pause(&mut self) -> Accepted {
+        let pausing = AgentEvent::Pausing { time_left: self.agent.clock.left(self.now) };
+        match self.agent.phase {
+            Phase::Running | Phase::Resuming => self.emit(pausing),
+            Phase::Pausing | Phase::Paused(PauseReason::Requested) => {}
+            Phase::Paused(_) => {
+                self.emit(pausing);
+                self.emit(AgentEvent::Paused { reason: PauseReason::Requested });
+            }
+            _ => return Err(self.not_now()),
+        }
+        Ok(match self.agent.phase {
+            Phase::Pausing => (json!({}), Some(Goal::Paused)),
+            _ => (json!({ "state": AgentState::Paused }), None),
+        })
+    }
+
+    fn resume(&mut self, budget: Option<Money>) -> Accepted {
+        if let Some(limit) = budget {
+            self.emit(AgentEvent::BudgetSet { limit });
+            self.recall_unaffordable();
+        }
+        match self.agent.phase {
+            Phase::Running => return Ok((json!({ "state": AgentState::Running }), None)),
+            Phase::Starting | Phase::Resuming if !self.agent.clock.is_stopped() => {}
+            Phase::Paused(_) => {
+                self.require_money()?;
+                self.thaw();
+            }
+            _ => return Err(self.not_now()),
+        }
+        Ok((json!({}), Some(Goal::Running)))
+    }
+
+    fn extend(&mut self, by: Span) -> Accepted {
+        if matches!(self.agent.phase, Phase::Stopping { .. } | Phase::Ended) {
+            return Err(self.not_now());
+        }
+        let clock = self.agent.clock.extended(by);
+        let (time_left, longest) = (clock.left(self.now), *Span::TIMEOUTS.end());
+        if time_left > longest {
+            return Err(Error::invalid("data.by", format_args!("an agent may have up to {longest} left")));
+        }
+        self.emit(AgentEvent::Extended { by, deadline: clock.deadline() });
+        if let (Phase::Running, Some(lease)) = (&self.agent.phase, self.agent.lease) {
+            self.renew_lease(lease.from, lease.until);
+        }
+        Ok((json!({ "deadline": clock.deadline(), "time_left": time_left }), None))
+    }
+
+    fn stop_on_request(&mut self, grace: Option<Span>) -> Accepted {
+        match (self.agent.phase.clone(), grace.map(|grace| self.now + grace)) {
+            (Phase::Stopping { ending, kill_at }, Some(sooner)) if sooner < kill_at => {
+                self.emit(AgentEvent::Stopping { ending, kill_at: sooner });
+            }
+            (Phase::Stopping { .. }, _) => {}
+            _ => self.stop(EndReason::Requested.into(), grace.unwrap_or(self.agent.spec.grace)),
+        }
+        Ok((json!({}), Some(Goal::Ended)))
+    }
+
+    fn wake(&mut self) {
+        if self.agent.wake_at(self.now).is_none() {
+            return;
+        }
+        match self.agent.phase {
+            _ if self.agent.clock.has_run_out(self.now) => self.time_out(),
+            Phase::Interrupted { restart_at } if restart_at <= self.now => {
+                self.emit(AgentEvent::Restarting { incarnation: self.agent.incarnation.number + 1 });
+                // Without a lease it starts frozen, and is paused once it is up.
+                if !self.agent.clock.is_stopped() && self.shortage().is_none() {
+                    self.take_lease();
+                }
+            }
+            Phase::Paused(PauseReason::BudgetExhausted) => match self.shortage() {
+                None => self.thaw(),
+                Some(PauseReason::BudgetExhausted) => {}
+                Some(reason) => self.emit(AgentEvent::Paused { reason }),
+            },
+            _ => {}
+        }
+    }
+
+    pub fn thaw(&mut self) {
+        self.emit(AgentEvent::Resuming { deadline: self.now + self.agent.clock.left(self.now) });
+        self.take_lease();
+    }
+
+    pub fn time_out(&mut self) {
+        self.stop(
+            Ending { reason: EndReason::Timeout, message: Some("its time ran out".into()) },
+            self.agent.spec.grace,
+        );
+    }
+
+    /// The grace period is running time like any other, so it is only as long as can be paid for.
+    pub fn stop(&mut self, ending: Ending, grace: Span) {
+        let has_processes =
+            self.agent.incarnation.placement.is_some() && !matches!(self.agent.phase, Phase::Interrupted { .. });
+        let kill_at = if has_processes && grace > Span::ZERO { self.lease_towards(self.now + grace) } else { self.now };
+        self.emit(AgentEvent::Stopping { ending, kill_at });
+    }
+
+    fn not_now(&self) -> Error {
+        let conflict = |what| Error::new(Code::Conflict, format_args!("agent {} is {what}", self.agent.id));
+        match &self.agent.phase {
+            Phase::Stopping { ending, .. } => conflict(format!("stopping: {ending}")),
+            Phase::Pausing => conflict("being paused; try again in a moment".into()).retryable(),
+            _ => conflict("starting; try again when it is up".into()).retryable(),
+        }
+    }
+
+    fn require_money(&self) -> Result<(), Error> {
+        self.shortage().map_or(Ok(()), |shortage| Err(self.short_of_money(shortage)))
+    }
+
+    fn short_of_money(&self, shortage: PauseReason) -> Error {
+        let Agent { id, team, bill, .. } = &self.agent;
+        let needed = bill.meter.hold(SHORTEST_LEASE);
+        let message = match (shortage, bill.limit) {
+            (PauseReason::AgentBudgetExhausted, Some(limit)) if self.agent.phase == Phase::Starting => {
+                format!("a budget of ${limit} does not pay for one second of this agent (${needed}); raise --budget")
+            }
+            (PauseReason::AgentBudgetExhausted, Some(limit)) => {
+                format!("agent {id} has used up its budget of ${limit}; raise it with `godel resume {id} --budget USD`")
+            }
+            _ if self.funds.is_some_and(|funds| funds.room + funds.held_by_others >= needed) => {
+                let message = format!("what is left of team {team}'s budget is held by its running agents; try again");
+                return Error::new(Code::BudgetExhausted, message).retryable();
+            }
+            _ => format!("team {team} has used up its budget; raise it with `godel team set {team} --budget USD`"),
+        };
+        Error::new(Code::BudgetExhausted, message)
+    }
+}

@@ -1,0 +1,43 @@
+//! A decision in the making.
+
+use godel_events::{AgentEvent, Goal, Timestamp};
+use serde_json::{Value, json};
+
+use super::{Agent, Funds};
+
+/// A copy of the agent to which each event is applied as it is decided, so that one step can build
+/// on the last, and a refusal leaves no trace.
+pub(super) struct Draft {
+    pub agent: Agent,
+    /// Of its team, if that has a budget.
+    pub funds: Option<Funds>,
+    pub now: Timestamp,
+    events: Vec<AgentEvent>,
+}
+
+pub(crate) struct Decision {
+    pub events: Vec<AgentEvent>,
+    pub result: Value,
+    /// What must still happen before the command is done.
+    pub goal: Option<Goal>,
+}
+
+impl Draft {
+    pub fn of(agent: &Agent, funds: Option<Funds>, now: Timestamp) -> Self {
+        Self { agent: agent.clone(), funds, now, events: Vec::new() }
+    }
+
+    pub fn emit(&mut self, event: AgentEvent) {
+        if let (AgentEvent::Charged(charge), Some(funds)) = (&event, &mut self.funds) {
+            funds.room = funds.room - charge.amount;
+        }
+        self.agent.apply(&event, self.agent.ordered_at);
+        self.events.push(event);
+    }
+
+    /// `result` is an object, which is made to name the agent.
+    pub fn decided(self, mut result: Value, goal: Option<Goal>) -> Decision {
+        result["agent"] = json!(self.agent.id);
+        Decision { events: self.events, result, goal }
+    }
+}

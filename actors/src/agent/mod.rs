@@ -1,0 +1,277 @@
+//! One agent: its lifecycle, its lease and the tasks that are under way in it.
+
+mod decide;
+mod draft;
+mod lease;
+mod observe;
+
+use std::sync::Arc;
+
+pub(crate) use draft::Decision;
+use godel_events::{
+    AgentEvent, AgentId, Ending, Meter, Money, Offer, Order, PauseReason, Period, Placement, Span, Spec, Task, TaskId,
+    TeamName, Timestamp, Want,
+};
+pub(crate) use lease::{Funds, Lease, SHORTEST_LEASE, fair_lease};
+use serde::{Deserialize, Serialize};
+
+use crate::team::Standing;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Agent {
+    id: AgentId,
+    team: TeamName,
+    spec: Arc<Spec>,
+    offer: Offer,
+    phase: Phase,
+    clock: Clock,
+    incarnation: Incarnation,
+    /// The sequence of the last event that changed what its provider should do.
+    ordered_at: u64,
+    lease: Option<Lease>,
+    bill: Bill,
+    tasks: Vec<Task>,
+    /// The latest attempt at its job, and that attempt's exit code.
+    attempt: Option<(TaskId, Option<i32>)>,
+}
+
+/// `Running`, `Pausing` and `Resuming` always have a lease, and `Paused` never has.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Phase {
+    Starting,
+    Running,
+    Pausing,
+    Paused(PauseReason),
+    Resuming,
+    /// Settles its lease, if it has one, and waits for the next incarnation.
+    Interrupted {
+        restart_at: Timestamp,
+    },
+    /// Settles its lease, if it has one, and waits for its sandbox to be removed.
+    Stopping {
+        ending: Ending,
+        kill_at: Timestamp,
+    },
+    Ended,
+}
+
+/// The timeout. It runs by the wall clock from the first start, and only a user's pause stops it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Clock {
+    Unstarted(Span),
+    Until(Timestamp),
+    Stopped(Span),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Incarnation {
+    number: u32,
+    placement: Option<Placement>,
+    charged: Span,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Bill {
+    meter: Meter,
+    limit: Option<Money>,
+    spent: Money,
+    ran: Span,
+    /// The end of the last charge. No later one starts before it, whatever the clock does.
+    until: Timestamp,
+}
+
+impl Agent {
+    /// The agent just before its `Requested` event.
+    pub(crate) fn new(id: AgentId, team: TeamName, spec: Arc<Spec>, offer: Offer) -> Self {
+        let meter = Meter::new(offer.price.rate(spec.resources.cpu, spec.resources.memory));
+        Self {
+            id,
+            team,
+            phase: Phase::Starting,
+            clock: Clock::Unstarted(spec.timeout),
+            incarnation: Incarnation::numbered(1),
+            ordered_at: 0,
+            lease: None,
+            bill: Bill { meter, limit: spec.budget, spent: Money::ZERO, ran: Span::ZERO, until: Timestamp::EPOCH },
+            tasks: Vec::new(),
+            attempt: None,
+            spec,
+            offer,
+        }
+    }
+
+    pub fn id(&self) -> &AgentId {
+        &self.id
+    }
+
+    pub fn team(&self) -> &TeamName {
+        &self.team
+    }
+
+    pub(crate) fn apply(&mut self, event: &AgentEvent, sequence: u64) {
+        use AgentEvent as E;
+        match event {
+            E::TaskAccepted(_) | E::ExecFinished { .. } | E::TaskFinished { .. } | E::TaskFailed { .. } => {
+                return self.apply_to_tasks(event);
+            }
+            E::Copied(_) | E::BudgetSet { .. } => {}
+            _ => self.ordered_at = sequence,
+        }
+        self.apply_to_lifecycle(event);
+        self.apply_to_money(event);
+    }
+
+    fn apply_to_lifecycle(&mut self, event: &AgentEvent) {
+        use AgentEvent as E;
+        match event {
+            E::Started { placement, deadline, .. } => {
+                self.phase = Phase::Running;
+                self.incarnation.placement = Some(placement.clone());
+                self.clock = deadline.map_or(self.clock, Clock::Until);
+            }
+            E::Pausing { time_left } => (self.phase, self.clock) = (Phase::Pausing, Clock::Stopped(*time_left)),
+            E::Paused { reason } => self.phase = Phase::Paused(*reason),
+            E::Resuming { deadline } => (self.phase, self.clock) = (Phase::Resuming, Clock::Until(*deadline)),
+            E::Resumed {} => self.phase = Phase::Running,
+            E::Extended { by, .. } => self.clock = self.clock.extended(*by),
+            E::Interrupted { restart_at, .. } => self.phase = Phase::Interrupted { restart_at: *restart_at },
+            E::Restarting { incarnation } => {
+                (self.phase, self.incarnation) = (Phase::Starting, Incarnation::numbered(*incarnation));
+            }
+            E::Stopping { ending, kill_at } => {
+                self.phase = Phase::Stopping { ending: ending.clone(), kill_at: *kill_at }
+            }
+            E::Stopped(_) | E::Failed(_) => self.phase = Phase::Ended,
+            _ => {}
+        }
+    }
+
+    fn apply_to_money(&mut self, event: &AgentEvent) {
+        match (event, &mut self.lease) {
+            (&AgentEvent::LeaseGranted { from, until, hold, .. }, lease) => {
+                *lease = Some(Lease { from, until, hold, recalled_to: None });
+            }
+            (AgentEvent::LeaseRecalled { until }, Some(lease)) => lease.recalled_to = Some(*until),
+            (AgentEvent::LeaseReleased {}, lease) => *lease = None,
+            (AgentEvent::Charged(charge), Some(lease)) => {
+                let span = charge.to - charge.from;
+                (lease.from, lease.hold) = (charge.to, lease.hold - charge.amount);
+                self.incarnation.charged = self.incarnation.charged + span;
+                self.bill.meter.charge(span);
+                self.bill.spent += charge.amount;
+                self.bill.ran = self.bill.ran + span;
+                self.bill.until = charge.to;
+            }
+            (AgentEvent::BudgetSet { limit }, _) => self.bill.limit = Some(*limit),
+            _ => {}
+        }
+    }
+
+    fn apply_to_tasks(&mut self, event: &AgentEvent) {
+        match event {
+            AgentEvent::TaskAccepted(task) => {
+                self.attempt = if task.id.is_job() { Some((task.id.clone(), None)) } else { self.attempt.take() };
+                self.tasks.push(task.clone());
+            }
+            AgentEvent::ExecFinished { exec, exit } => {
+                self.attempt = if exec.is_job() { Some((exec.clone(), exit.exit_code)) } else { self.attempt.take() };
+                self.tasks.retain(|task| task.id != *exec);
+            }
+            AgentEvent::TaskFinished { task: id, .. } | AgentEvent::TaskFailed { task: id, .. } => {
+                self.tasks.retain(|task| task.id != *id);
+            }
+            _ => {}
+        }
+    }
+
+    /// What its team needs to know of it, until it ends.
+    pub(crate) fn standing(&self) -> Option<Standing> {
+        (self.phase != Phase::Ended).then(|| Standing {
+            name: self.spec.name.clone(),
+            resources: self.spec.resources,
+            rate: self.bill.meter.rate(),
+            lease: self.lease,
+            needs: (self.phase == Phase::Paused(PauseReason::BudgetExhausted))
+                .then(|| self.bill.meter.hold(SHORTEST_LEASE)),
+        })
+    }
+
+    /// What its provider should do, until it ends.
+    pub fn order(&self) -> Option<Order> {
+        const AT_ONCE: Option<Timestamp> = Some(Timestamp::EPOCH);
+        let until = self.lease.map_or(Timestamp::EPOCH, Lease::ends);
+        let (want, report_at) = match (&self.phase, self.lease) {
+            (Phase::Starting | Phase::Resuming, _) => (Want::Run { until }, AT_ONCE),
+            (Phase::Running, lease) => (Want::Run { until }, lease.map(|lease| lease.report_at(self.clock.deadline()))),
+            (Phase::Pausing, _) => (Want::Paused, AT_ONCE),
+            (Phase::Paused(_), _) => (Want::Paused, None),
+            (Phase::Interrupted { .. }, Some(_)) => (Want::Stop { kill_at: Timestamp::EPOCH }, AT_ONCE),
+            (Phase::Interrupted { .. }, None) => (Want::Down, None),
+            (Phase::Stopping { kill_at, .. }, Some(_)) => (Want::Stop { kill_at: until.min(*kill_at) }, AT_ONCE),
+            (Phase::Stopping { .. }, None) => (Want::Removed, None),
+            (Phase::Ended, _) => return None,
+        };
+        Some(Order {
+            team: self.team.clone(),
+            agent: self.id.clone(),
+            sequence: self.ordered_at,
+            incarnation: self.incarnation.number,
+            spec: self.spec.clone(),
+            offer: self.offer.clone(),
+            placement: self.incarnation.placement.clone(),
+            want,
+            report_at,
+            tasks: if self.incarnation.placement.is_some() { self.tasks.clone() } else { Vec::new() },
+        })
+    }
+
+    /// When it should next be woken. While it has a lease, its provider's reports do that.
+    pub(crate) fn wake_at(&self, now: Timestamp) -> Option<Timestamp> {
+        let reason_to_wake = match (&self.phase, self.lease) {
+            (Phase::Interrupted { restart_at }, None) => Some(*restart_at),
+            // Every period of a budget begins at a midnight.
+            (Phase::Paused(PauseReason::BudgetExhausted), _) => Period::Day.end(now),
+            (Phase::Paused(_), _) => None,
+            _ => return None,
+        };
+        reason_to_wake.into_iter().chain(self.clock.deadline()).min()
+    }
+}
+
+impl Incarnation {
+    fn numbered(number: u32) -> Self {
+        Self { number, placement: None, charged: Span::ZERO }
+    }
+}
+
+impl Clock {
+    fn deadline(self) -> Option<Timestamp> {
+        match self {
+            Self::Until(deadline) => Some(deadline),
+            Self::Unstarted(_) | Self::Stopped(_) => None,
+        }
+    }
+
+    fn left(self, now: Timestamp) -> Span {
+        match self {
+            Self::Until(deadline) => deadline - now,
+            Self::Unstarted(left) | Self::Stopped(left) => left,
+        }
+    }
+
+    fn has_run_out(self, now: Timestamp) -> bool {
+        self.deadline().is_some_and(|deadline| deadline <= now)
+    }
+
+    fn is_stopped(self) -> bool {
+        matches!(self, Self::Stopped(_))
+    }
+
+    fn extended(self, by: Span) -> Self {
+        match self {
+            Self::Unstarted(left) => Self::Unstarted(left + by),
+            Self::Until(deadline) => Self::Until(deadline + by),
+            Self::Stopped(left) => Self::Stopped(left + by),
+        }
+    }
+}

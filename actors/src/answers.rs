@@ -1,0 +1,89 @@
+//! The answers that clients were given, so that a command sent again has no second effect.
+
+use std::collections::HashMap;
+
+use godel_events::{
+    AgentId, Answer, Awaited, Code, CommandId, Error, Event, Header, Record, Span, TeamName, Timestamp,
+};
+use serde::{Deserialize, Serialize};
+
+pub(crate) const KEPT_FOR: Span = Span::DAY;
+
+pub(crate) type CommandKey = (TeamName, CommandId);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Answered {
+    pub fingerprint: String,
+    /// Of the latest answer.
+    pub time: Timestamp,
+    /// Given when the command was accepted or refused.
+    pub first: Answer,
+    pub awaits: Option<Awaited>,
+    /// Given when its effect was done.
+    pub last: Option<Answer>,
+}
+
+/// The answers that are not in a checkpoint yet, and those that wait for their effect.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Answers {
+    pub unsaved: HashMap<CommandKey, Answered>,
+    waiting: HashMap<AgentId, Vec<(CommandKey, Answered)>>,
+}
+
+impl Answered {
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        self.awaits.is_none() && self.time + KEPT_FOR <= now
+    }
+
+    /// Tells a retry from another command under the same id.
+    pub fn check_same(&self, header: &Header) -> Result<(), Error> {
+        if self.fingerprint == header.fingerprint {
+            return Ok(());
+        }
+        let message = format!("id: `{}` was used for a different command; give each command its own id", header.id);
+        Err(Error::new(Code::Conflict, message))
+    }
+}
+
+impl Answers {
+    /// Goes on waiting for a command that a checkpoint holds.
+    pub fn await_effect(&mut self, key: CommandKey, answered: Answered) {
+        if let Some(awaited) = &answered.awaits {
+            self.waiting.entry(awaited.agent.clone()).or_default().push((key, answered));
+        }
+    }
+
+    /// Remembers the record's own answer, and returns the earlier commands that it finishes.
+    pub fn note(&mut self, record: &Record) -> Vec<(CommandKey, Answer)> {
+        let mut finished = Vec::new();
+        for event in &record.events {
+            let Event::Agent { agent, event } = event else { continue };
+            let Some(waiting) = self.waiting.get_mut(agent) else { continue };
+            waiting.retain(|(key, answered)| {
+                let Some(last) = answered.awaits.as_ref().and_then(|awaited| awaited.answer(event)) else {
+                    return true;
+                };
+                let done = Answered { time: record.time, awaits: None, last: Some(last.clone()), ..answered.clone() };
+                self.unsaved.insert(key.clone(), done);
+                finished.push((key.clone(), last));
+                false
+            });
+            if waiting.is_empty() {
+                self.waiting.remove(agent);
+            }
+        }
+        if let (Some(header), Some(first)) = (&record.command, record.answer.clone()) {
+            let key = (record.team.clone(), header.id.clone());
+            let (fingerprint, awaits) = (header.fingerprint.clone(), record.awaits.clone());
+            let answered = Answered { fingerprint, time: record.time, first, awaits, last: None };
+            self.await_effect(key.clone(), answered.clone());
+            self.unsaved.insert(key, answered);
+        }
+        finished
+    }
+
+    #[cfg(test)]
+    pub fn is_anything_awaited(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+}

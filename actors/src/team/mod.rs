@@ -1,0 +1,92 @@
+//! One team: its settings, what it has spent, and what its agents hold.
+
+mod admit;
+mod budget;
+mod roster;
+
+use std::collections::BTreeMap;
+
+use godel_events::{AgentEvent, AgentId, Event, Money, Period, Span, TeamEvent, TeamName, TeamSettings, Timestamp};
+pub(crate) use roster::Standing;
+use serde::{Deserialize, Serialize};
+
+use self::{budget::Term, roster::Roster};
+use crate::Balance;
+
+/// The longest period, and a margin for a clock that was set back.
+const DAYS_REMEMBERED: u64 = 62;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Team {
+    name: TeamName,
+    /// Of its last event.
+    sequence: u64,
+    settings: TeamSettings,
+    /// By day, so that the period can be changed without forgetting what was spent in it.
+    spent_by_day: BTreeMap<Timestamp, Money>,
+    spent_total: Money,
+    warned: Option<Term>,
+    exhausted: Option<Term>,
+    /// Follows from its agents' states, so a checkpoint stays small however many it has.
+    #[serde(skip)]
+    roster: Roster,
+}
+
+impl Team {
+    pub(crate) fn new(name: TeamName) -> Self {
+        Self {
+            name,
+            sequence: 0,
+            settings: TeamSettings::default(),
+            spent_by_day: BTreeMap::new(),
+            spent_total: Money::ZERO,
+            warned: None,
+            exhausted: None,
+            roster: Roster::default(),
+        }
+    }
+
+    pub fn name(&self) -> &TeamName {
+        &self.name
+    }
+
+    pub(crate) fn settings(&self) -> &TeamSettings {
+        &self.settings
+    }
+
+    pub(crate) fn next_sequence(&self) -> u64 {
+        self.sequence + 1
+    }
+
+    /// Takes every event of the team's stream, its agents' too.
+    pub(crate) fn apply(&mut self, event: &Event) {
+        self.sequence += 1;
+        match event {
+            Event::Team(TeamEvent::Set(settings)) => self.settings = settings.clone(),
+            Event::Team(TeamEvent::BudgetWarning(threshold)) => self.warned = Some(threshold.into()),
+            Event::Team(TeamEvent::BudgetExhausted(threshold)) => self.exhausted = Some(threshold.into()),
+            Event::Agent { event: AgentEvent::Charged(charge), .. } => {
+                let day = Period::Day.start(charge.from);
+                *self.spent_by_day.entry(day).or_default() += charge.amount;
+                self.spent_by_day.retain(|other, _| *other >= day - Span::DAY * DAYS_REMEMBERED);
+                self.spent_total += charge.amount;
+            }
+            Event::Agent { .. } | Event::Key(_) => {}
+        }
+    }
+
+    /// Notes how an agent stands after its events, or that it has ended.
+    pub(crate) fn enrol(&mut self, agent: &AgentId, standing: Option<Standing>) {
+        self.roster.set(agent, standing);
+    }
+
+    pub(crate) fn balance(&self) -> Balance {
+        Balance {
+            team: self.name.clone(),
+            sequence: self.sequence,
+            spent_total: self.spent_total,
+            held: self.roster.held(),
+            live_agents: self.roster.len(),
+        }
+    }
+}

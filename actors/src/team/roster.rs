@@ -1,0 +1,121 @@
+//! A team's live agents, summed and indexed so that no turn has to visit them all.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use godel_events::{AgentId, AgentName, Money, Rate, Resources, Span, Timestamp};
+
+use crate::agent::Lease;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Standing {
+    pub name: Option<AgentName>,
+    pub resources: Resources,
+    pub rate: Rate,
+    pub lease: Option<Lease>,
+    /// What it waits for, while its team's budget keeps it paused.
+    pub needs: Option<Money>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Roster {
+    agents: BTreeMap<AgentId, Standing>,
+    names: BTreeMap<AgentName, AgentId>,
+    recallable: BTreeSet<(Timestamp, AgentId)>,
+    waiting: BTreeSet<(Money, AgentId)>,
+    sums: Sums,
+}
+
+/// Wide enough never to saturate, so that taking an agent out undoes putting it in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Sums {
+    cpu_millis: i128,
+    memory_bytes: i128,
+    held: i128,
+    burn: i128,
+    /// Of each lease's rate times its start.
+    burn_moment: i128,
+}
+
+impl Roster {
+    pub fn set(&mut self, agent: &AgentId, standing: Option<Standing>) {
+        if let Some(old) = self.agents.remove(agent) {
+            self.sums.add(&old, -1);
+            old.name.as_ref().map(|name| self.names.remove(name));
+            old.recallable_end().map(|end| self.recallable.remove(&(end, agent.clone())));
+            old.needs.map(|needs| self.waiting.remove(&(needs, agent.clone())));
+        }
+        if let Some(new) = standing {
+            self.sums.add(&new, 1);
+            self.names.extend(new.name.clone().map(|name| (name, agent.clone())));
+            self.recallable.extend(new.recallable_end().map(|end| (end, agent.clone())));
+            self.waiting.extend(new.needs.map(|needs| (needs, agent.clone())));
+            self.agents.insert(agent.clone(), new);
+        }
+    }
+
+    pub fn get(&self, agent: &AgentId) -> Option<&Standing> {
+        self.agents.get(agent)
+    }
+
+    pub fn named(&self, name: &AgentName) -> Option<&AgentId> {
+        self.names.get(name)
+    }
+
+    pub fn len(&self) -> u64 {
+        self.agents.len() as u64
+    }
+
+    pub fn cpu_millis(&self) -> u64 {
+        narrow(self.sums.cpu_millis)
+    }
+
+    pub fn memory_bytes(&self) -> u64 {
+        narrow(self.sums.memory_bytes)
+    }
+
+    pub fn held(&self) -> Money {
+        Money::from_nanos(narrow(self.sums.held))
+    }
+
+    /// Of the agents that have a lease.
+    pub fn burn(&self) -> Rate {
+        Rate::hourly(Money::from_nanos(narrow(self.sums.burn)))
+    }
+
+    /// Used and not yet charged, supposing that no lease has run out.
+    pub fn accrued(&self, now: Timestamp) -> Money {
+        let used = self.sums.burn * i128::from(now.millis()) - self.sums.burn_moment;
+        Money::from_nanos(narrow(used / i128::from(Span::HOUR.millis())))
+    }
+
+    pub fn longest_lease(&self) -> Option<&(Timestamp, AgentId)> {
+        self.recallable.last()
+    }
+
+    pub fn cheapest_waiting(&self) -> Option<&(Money, AgentId)> {
+        self.waiting.first()
+    }
+}
+
+impl Standing {
+    fn recallable_end(&self) -> Option<Timestamp> {
+        self.lease.filter(|lease| lease.recalled_to.is_none() && lease.hold > Money::ZERO).map(|lease| lease.until)
+    }
+}
+
+impl Sums {
+    fn add(&mut self, standing: &Standing, sign: i128) {
+        self.cpu_millis += sign * i128::from(standing.resources.cpu.millis());
+        self.memory_bytes += sign * i128::from(standing.resources.memory.bytes());
+        if let Some(lease) = standing.lease {
+            let rate = sign * i128::from(standing.rate.per_hour().nanos());
+            self.held += sign * i128::from(lease.hold.nanos());
+            self.burn += rate;
+            self.burn_moment += rate * i128::from(lease.from.millis());
+        }
+    }
+}
+
+fn narrow(sum: i128) -> u64 {
+    sum.max(0).try_into().unwrap_or(u64::MAX)
+}
