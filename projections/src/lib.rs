@@ -1,1 +1,94 @@
-//! Godel's read models: the cost ledger, health and their metrics.
+//! Godel's read models: agents, teams, the cost ledger, events, keys, health and their metrics.
+//!
+//! # Guarantees
+//! - A query sees all that was in the journal at open, and all that [`Projections::committed`] was
+//!   told of. If that takes more than five seconds, it fails with `unavailable`.
+//! - The file is a cache. One that is missing, damaged or not of this journal is rebuilt.
+//!
+//! # Caveats
+//! While the disk is too full to write to, queries answer from what was written before.
+
+mod agent;
+mod agents;
+mod apply;
+mod audit;
+mod events;
+mod execs;
+mod fault;
+mod file;
+mod follow;
+mod health;
+mod keys;
+mod ledger;
+mod publish;
+mod sql;
+mod store;
+mod teams;
+mod watch;
+
+use std::{path::Path, sync::Arc};
+
+use godel_events::Error;
+use godel_journal::{Journal, Position};
+
+pub use agent::AgentView;
+pub use agents::AgentFilter;
+pub use events::{Cursor, EventFilter};
+pub use execs::ExecView;
+pub use health::{Health, HealthBoard, HealthView, MemoryBoard};
+pub use keys::KeyView;
+pub use ledger::{CostQuery, CostRow, Costs, Dimension};
+pub use publish::HISTOGRAM_BUCKETS;
+pub use teams::{Balance, BudgetView, TeamView};
+pub use watch::AgentWatch;
+
+use crate::{follow::Followers, store::Store, watch::Watchers};
+
+/// The most agents or events that one query returns.
+pub const MAX_PAGE: usize = 1000;
+
+/// Closes when its last clone is dropped.
+#[derive(Clone)]
+pub struct Projections {
+    shared: Arc<Shared>,
+    followers: Arc<Followers>,
+}
+
+/// What queries and the journal's followers have in common.
+struct Shared {
+    store: Store,
+    watchers: Watchers,
+    health: Arc<dyn HealthBoard>,
+    /// Two audits might be given the same scratch file.
+    turn_to_audit: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl Projections {
+    /// Returns at once, and catches up in the background.
+    pub fn open(path: &Path, journal: Arc<dyn Journal>) -> Result<Self, Error> {
+        Self::open_with(path, journal, Arc::new(MemoryBoard::default()))
+    }
+
+    pub fn open_with(path: &Path, journal: Arc<dyn Journal>, health: Arc<dyn HealthBoard>) -> Result<Self, Error> {
+        let store = Store::open(path, &*journal)?;
+        let shared = Arc::new(Shared { store, watchers: Watchers::default(), health, turn_to_audit: Arc::default() });
+        let followers = Arc::new(Followers::start(&shared, &journal)?);
+        Ok(Self { shared, followers })
+    }
+
+    /// Call it after each commit and before any reply. It does not block.
+    pub fn committed(&self, partition: u16, position: Position) {
+        self.shared.store.expect(partition, position);
+        self.followers.retry_now(partition);
+    }
+
+    /// The wait that every query begins with, for a check of readiness.
+    pub async fn caught_up(&self) -> Result<(), Error> {
+        self.shared.store.caught_up().await.map(drop)
+    }
+
+    /// Lets go of the file once the queries under way have finished. Later ones get `unavailable`.
+    pub fn close(&self) {
+        self.followers.stop();
+    }
+}

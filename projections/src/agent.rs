@@ -1,0 +1,238 @@
+//! One agent, and what each of its events does to it.
+
+use std::collections::BTreeMap;
+
+use godel_events::{
+    AgentEvent, AgentId, AgentName, AgentState, Branch, Charge, Cpu, Done, Ended, Ending, Enforcement, File, Isolation,
+    Money, Offer, Period, Principal, Rate, Record, Repo, Restart, Size, Span, Spec, TaskId, TeamName, Timestamp, Usage,
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Health, HealthView};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct AgentView {
+    pub id: AgentId,
+    pub name: Option<AgentName>,
+    pub team: TeamName,
+    pub state: AgentState,
+    /// Why it is paused, is stopping or has ended.
+    pub reason: Option<String>,
+    /// More about its end, or about the failure that it is restarting after.
+    pub message: Option<String>,
+    pub runtime: String,
+    pub isolation: Isolation,
+    /// What has been charged, plus what has accrued under its lease.
+    pub cost: Money,
+    pub charged: Money,
+    /// Reserved for the part of its lease that has not been charged.
+    pub held: Money,
+    /// A limit of its own, inside its team's.
+    pub budget: Option<Money>,
+    pub rate: Rate,
+    /// The running time that `cost` pays for.
+    pub ran: Span,
+    pub cpu: Cpu,
+    pub memory: Size,
+    pub disk: Option<Size>,
+    pub pids: u32,
+    pub labels: BTreeMap<String, String>,
+    /// The command that it exists to run, if any.
+    pub argv: Option<Vec<String>>,
+    pub repo: Option<Repo>,
+    pub restart: Restart,
+    pub restarts: u32,
+    /// Set while it waits to restart.
+    pub restart_at: Option<Timestamp>,
+    /// Counts its sandboxes, from 1.
+    pub incarnation: u32,
+    pub node: Option<String>,
+    pub enforcement: Option<Enforcement>,
+    /// Who asked for it.
+    pub principal: Principal,
+    pub created_at: Timestamp,
+    /// When it first ran.
+    pub started_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+    /// When it times out. Null while the clock is stopped, and after its end.
+    pub deadline: Option<Timestamp>,
+    /// Until it times out. Null after its end.
+    pub time_left: Option<Span>,
+    pub lease_until: Option<Timestamp>,
+    pub exit_code: Option<i32>,
+    /// The latest attempt at its own command.
+    pub exec: Option<TaskId>,
+    /// Its work, as last brought back.
+    pub branch: Option<Branch>,
+    pub outputs: Vec<File>,
+    pub warnings: Vec<String>,
+    /// As last measured.
+    pub usage: Option<Usage>,
+    /// Null before its first check and after its end.
+    pub health: Option<HealthView>,
+}
+
+/// An agent as of its last event.
+#[derive(Serialize, Deserialize)]
+pub struct Agent {
+    pub view: AgentView,
+    /// Where the part of its lease that has not been charged begins.
+    lease_from: Timestamp,
+}
+
+impl Agent {
+    pub fn requested(id: &AgentId, spec: &Spec, offer: &Offer, record: &Record) -> Self {
+        let view = AgentView {
+            id: id.clone(),
+            name: spec.name.clone(),
+            team: record.team.clone(),
+            state: AgentState::Starting,
+            reason: None,
+            message: None,
+            runtime: offer.runtime.clone(),
+            isolation: offer.isolation,
+            cost: Money::ZERO,
+            charged: Money::ZERO,
+            held: Money::ZERO,
+            budget: spec.budget,
+            rate: offer.price.rate(spec.resources.cpu, spec.resources.memory),
+            ran: Span::ZERO,
+            cpu: spec.resources.cpu,
+            memory: spec.resources.memory,
+            disk: spec.resources.disk,
+            pids: spec.resources.pids,
+            labels: spec.labels.clone(),
+            argv: spec.job.as_ref().map(|job| job.argv.clone()),
+            repo: spec.repo.clone(),
+            restart: spec.restart,
+            restarts: 0,
+            restart_at: None,
+            incarnation: 1,
+            node: None,
+            enforcement: None,
+            principal: record.principal.clone(),
+            created_at: record.time,
+            started_at: None,
+            ended_at: None,
+            deadline: None,
+            time_left: Some(spec.timeout),
+            lease_until: None,
+            exit_code: None,
+            exec: None,
+            branch: None,
+            outputs: Vec::new(),
+            warnings: Vec::new(),
+            usage: None,
+            health: None,
+        };
+        Self { view, lease_from: record.time }
+    }
+
+    pub fn apply(&mut self, event: &AgentEvent, time: Timestamp) {
+        use AgentEvent as E;
+        let view = &mut self.view;
+        match event {
+            E::Started { incarnation, placement, deadline } => {
+                view.enter(AgentState::Running);
+                view.incarnation = *incarnation;
+                (view.node, view.enforcement) = (Some(placement.node.clone()), Some(placement.enforcement));
+                view.started_at.get_or_insert(time);
+                (view.time_left, view.deadline) = (view.time_left_at(time), *deadline);
+            }
+            E::Pausing { time_left } => (view.time_left, view.deadline) = (Some(*time_left), None),
+            E::Paused { reason } => {
+                view.enter(AgentState::Paused);
+                view.reason = Some(reason.to_string());
+            }
+            E::Resuming { deadline } => view.deadline = Some(*deadline),
+            E::Resumed {} => view.enter(AgentState::Running),
+            E::Extended { by, deadline } => {
+                (view.time_left, view.deadline) = (view.time_left.map(|left| left + *by), *deadline);
+            }
+            E::BudgetSet { limit } => view.budget = Some(*limit),
+            E::Interrupted { cause, restart_at } => {
+                view.enter(AgentState::Starting);
+                (view.message, view.restart_at) = (Some(cause.to_string()), Some(*restart_at));
+            }
+            E::Restarting { incarnation } => {
+                (view.state, view.restart_at, view.incarnation) = (AgentState::Starting, None, *incarnation);
+                view.restarts += 1;
+            }
+            E::Stopping { ending, .. } => view.wind_up(AgentState::Stopping, ending),
+            E::Stopped(ended) => view.end(AgentState::Stopped, ended, time),
+            E::Failed(ended) => view.end(AgentState::Failed, ended, time),
+            E::LeaseGranted { from, until, rate, hold } => {
+                (self.lease_from, view.lease_until, view.rate, view.held) = (*from, Some(*until), *rate, *hold);
+            }
+            E::LeaseRecalled { until } => view.lease_until = view.lease_until.map(|granted| granted.min(*until)),
+            E::LeaseReleased {} => (view.lease_until, view.held) = (None, Money::ZERO),
+            E::Charged(charge) => {
+                (self.lease_from, view.held) = (charge.to, view.held - charge.amount);
+                view.add_cost(charge);
+                view.charged += charge.amount;
+            }
+            E::TaskAccepted(task) if task.id.is_job() => view.exec = Some(task.id.clone()),
+            E::TaskFinished { done: Done::Pulled(branch), .. } => view.branch = Some(branch.clone()),
+            E::Requested { .. }
+            | E::TaskAccepted(_)
+            | E::ExecFinished { .. }
+            | E::TaskFinished { .. }
+            | E::TaskFailed { .. }
+            | E::Copied(_) => {}
+        }
+    }
+
+    /// What its lease would be charged if it were settled at `now`: one charge for each UTC day.
+    pub fn accrued(&self, now: Timestamp) -> Vec<Charge> {
+        let AgentView { rate, held, lease_until, .. } = self.view;
+        let end = lease_until.map_or(self.lease_from, |until| until.min(now));
+        let cost_until = |time| rate.cost(time - self.lease_from).min(held);
+        let (mut charges, mut from) = (Vec::new(), self.lease_from);
+        while from < end {
+            let to = Period::Day.end(from).map_or(end, |midnight| midnight.min(end));
+            charges.push(Charge { from, to, rate, amount: cost_until(to) - cost_until(from) });
+            from = to;
+        }
+        charges
+    }
+
+    pub fn view_at(self, now: Timestamp, health: Option<Health>) -> AgentView {
+        let accrued = self.accrued(now);
+        let mut view = self.view;
+        accrued.iter().for_each(|charge| view.add_cost(charge));
+        view.time_left = view.time_left_at(now);
+        if let Some(Health { checked_at, healthy, usage }) = health.filter(|_| !view.state.has_ended()) {
+            (view.health, view.usage) = (Some(HealthView { checked_at, healthy }), usage);
+        }
+        view
+    }
+}
+
+impl AgentView {
+    fn enter(&mut self, state: AgentState) {
+        (self.state, self.reason, self.message, self.restart_at) = (state, None, None, None);
+    }
+
+    fn wind_up(&mut self, state: AgentState, ending: &Ending) {
+        self.enter(state);
+        (self.reason, self.message) = (Some(ending.reason.to_string()), ending.message.clone());
+    }
+
+    fn end(&mut self, state: AgentState, Ended { ending, exec, exit_code, remains, .. }: &Ended, time: Timestamp) {
+        self.wind_up(state, ending);
+        (self.ended_at, self.deadline, self.time_left) = (Some(time), None, None);
+        (self.exec, self.exit_code) = (exec.clone(), *exit_code);
+        self.branch = remains.branch.clone().or(self.branch.take());
+        (self.outputs, self.warnings, self.usage) = (remains.outputs.clone(), remains.warnings.clone(), remains.usage);
+    }
+
+    fn add_cost(&mut self, charge: &Charge) {
+        self.cost += charge.amount;
+        self.ran = self.ran + (charge.to - charge.from);
+    }
+
+    fn time_left_at(&self, time: Timestamp) -> Option<Span> {
+        self.deadline.map(|deadline| deadline - time).or(self.time_left)
+    }
+}

@@ -1,0 +1,216 @@
+//! Writes a batch of the journal's records into the tables. It reads no clock, so a rebuild gives the same rows.
+
+use std::collections::{BTreeMap, btree_map::Entry};
+
+use godel_events::{
+    AgentEvent, AgentId, Charge, Event, Exit, KeyEvent, Period, Record, TaskId, TeamEvent, TeamName, Timestamp, Work,
+};
+use godel_journal::Batch;
+use rusqlite::{Connection, params};
+
+use crate::{
+    AgentView, ExecView, KeyView,
+    agent::Agent,
+    agents,
+    events::without_secrets,
+    execs,
+    fault::{Fault, Outcome},
+    file::{self, Mark},
+    publish::{self, Tally, Timing},
+    sql::{Json, Statements, integer},
+    teams::{self, Team},
+};
+
+/// What the rest of the node is told once a batch has been committed.
+#[derive(Default)]
+pub struct Applied {
+    pub agents: Vec<AgentId>,
+    pub ended: Vec<AgentId>,
+    pub timings: Vec<Timing>,
+}
+
+/// The caller brings the transaction.
+pub fn apply(db: &Connection, partition: u16, batch: &Batch) -> Outcome<(Mark, Applied)> {
+    let mark = file::marks(db)?.get(usize::from(partition)).copied();
+    let mark = mark.ok_or_else(|| Fault::Unusable(format!("it lacks partition {partition}")))?;
+    let mut changes = Changes { db, teams: BTreeMap::new(), agents: BTreeMap::new(), timings: Vec::new() };
+    let mut events = mark.events;
+    for bytes in &batch.records {
+        let record = Record::decode(bytes)?;
+        for ((sequence, event), written) in record.numbered().zip(record.cloud_events()) {
+            changes.event(&record, sequence, event)?;
+            events += 1;
+            let agent = matches!(event, Event::Agent { .. }).then(|| written.subject.clone());
+            let row = params![partition, events, record.team.as_str(), agent, Json(without_secrets(written))];
+            db.run("INSERT INTO events VALUES (?, ?, ?, ?, ?)", row)?;
+        }
+    }
+    let mark = Mark { position: batch.next, records: mark.records + batch.records.len() as u64, events };
+    let row = params![mark.position.0, mark.records, mark.events, partition];
+    db.run("UPDATE partitions SET position = ?, records = ?, events = ? WHERE part = ?", row)?;
+    Ok((mark, changes.save()?))
+}
+
+/// Teams and agents are read and written once a batch, however many events they have in it.
+struct Changes<'a> {
+    db: &'a Connection,
+    teams: BTreeMap<TeamName, Team>,
+    agents: BTreeMap<AgentId, Agent>,
+    timings: Vec<Timing>,
+}
+
+impl Changes<'_> {
+    fn event(&mut self, record: &Record, sequence: u64, event: &Event) -> Outcome<()> {
+        let team = match self.teams.entry(record.team.clone()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => place.insert(teams::by_name(self.db, &record.team)?.unwrap_or_default()),
+        };
+        if sequence != team.sequence + 1 {
+            let (name, last) = (&record.team, team.sequence);
+            return Err(Fault::Mismatch(format!("team {name} has event {sequence} straight after event {last}")));
+        }
+        team.sequence = sequence;
+        match event {
+            Event::Team(TeamEvent::Set(settings)) => team.settings = settings.clone(),
+            Event::Team(TeamEvent::BudgetExhausted(stop)) => team.last_stop = Some(*stop),
+            Event::Team(TeamEvent::BudgetWarning(_)) => {}
+            Event::Key(event) => key_event(self.db, event, record.time)?,
+            Event::Agent { agent, event } => {
+                if let AgentEvent::Charged(charge) = event {
+                    team.spent_total += charge.amount;
+                }
+                self.agent_event(record, sequence, agent, event)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn agent_event(&mut self, record: &Record, sequence: u64, id: &AgentId, event: &AgentEvent) -> Outcome<()> {
+        let agent = match (self.agents.entry(id.clone()), event) {
+            (place, AgentEvent::Requested { spec, offer }) => {
+                place.insert_entry(Agent::requested(id, spec, offer, record)).into_mut()
+            }
+            (Entry::Occupied(known), _) => known.into_mut(),
+            (Entry::Vacant(place), _) => {
+                let unknown = || Fault::Mismatch(format!("agent {id} has an event, but was never requested"));
+                place.insert(agents::by_id(self.db, Some(&record.team), id.as_str())?.ok_or_else(unknown)?)
+            }
+        };
+        let rows = AgentRows { db: self.db, agent: &agent.view, sequence, time: record.time };
+        self.timings.extend(rows.write(event)?);
+        agent.apply(event, record.time);
+        Ok(())
+    }
+
+    fn save(self) -> Outcome<Applied> {
+        for (name, team) in self.teams {
+            self.db.run("INSERT OR REPLACE INTO teams VALUES (?, ?)", params![name.as_str(), Json(team)])?;
+        }
+        let mut applied = Applied { timings: self.timings, ..Applied::default() };
+        for (id, agent) in self.agents {
+            let state = agent.view.state;
+            self.db.run("UPDATE agents SET agent = ? WHERE id = ?", params![Json(agent), id.as_str()])?;
+            // Apart, so that the indexes are left alone unless the state has changed.
+            let sql = "UPDATE agents SET state = ?1, live = ?2 WHERE id = ?3 AND state != ?1";
+            self.db.run(sql, params![state.as_str(), !state.has_ended(), id.as_str()])?;
+            applied.ended.extend(state.has_ended().then(|| id.clone()));
+            applied.agents.push(id);
+        }
+        Ok(applied)
+    }
+}
+
+fn key_event(db: &Connection, event: &KeyEvent, time: Timestamp) -> Outcome<()> {
+    match event.clone() {
+        KeyEvent::Created(key) => {
+            let view = KeyView { id: key.id, team: key.team, name: key.name, created_at: time, revoked: false };
+            db.run("INSERT INTO keys VALUES (?, ?, ?)", params![view.id.as_str(), key.hash, Json(&view)])
+        }
+        KeyEvent::Revoked { id } => {
+            db.run("UPDATE keys SET key = json_set(key, '$.revoked', json('true')) WHERE id = ?", [id.as_str()])
+        }
+    }
+}
+
+/// The rows that one event adds about an agent, given the agent as it was before.
+struct AgentRows<'a> {
+    db: &'a Connection,
+    agent: &'a AgentView,
+    sequence: u64,
+    time: Timestamp,
+}
+
+impl AgentRows<'_> {
+    fn write(&self, event: &AgentEvent) -> Outcome<Option<Timing>> {
+        match event {
+            AgentEvent::Requested { .. } => self.add_agent()?,
+            AgentEvent::Started { .. } if self.agent.started_at.is_none() => {
+                return Ok(Some(Timing::start_up(self.agent, self.time)));
+            }
+            AgentEvent::Restarting { .. } => self.count(Tally::Restarts, "", 1)?,
+            AgentEvent::Stopped(ended) | AgentEvent::Failed(ended) => {
+                self.count(Tally::Endings, ended.ending.reason.as_str(), 1)?;
+            }
+            AgentEvent::Charged(charge) => self.add_charge(charge)?,
+            AgentEvent::TaskAccepted(task) => {
+                if let Work::Exec(exec) = &task.work {
+                    self.add_exec(&task.id, &exec.argv)?;
+                }
+            }
+            AgentEvent::ExecFinished { exec, exit } => return self.finish_exec(exec, exit),
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    fn add_agent(&self) -> Outcome<()> {
+        let AgentView { id, team, name, state, labels, .. } = self.agent;
+        let name = name.as_ref().map(|name| name.as_str());
+        let row = params![id.as_str(), team.as_str(), name, self.time.millis(), self.sequence, state.as_str()];
+        self.db.run("INSERT INTO agents VALUES (?, ?, ?, ?, ?, ?, 1, '')", row)?;
+        for (key, value) in labels {
+            self.db.run("INSERT INTO labels VALUES (?, ?, ?)", [id.as_str(), key, value])?;
+        }
+        self.count(Tally::Requests, "", 1)
+    }
+
+    fn add_charge(&self, charge: &Charge) -> Outcome<()> {
+        let (team, agent, runtime) = (self.agent.team.as_str(), self.agent.id.as_str(), &self.agent.runtime);
+        let (millis, amount) = ((charge.to - charge.from).millis(), integer(charge.amount.nanos()));
+        let row = params![team, charge.from.millis(), self.sequence, agent, runtime, millis, amount];
+        self.db.run("INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?)", row)?;
+        let sql = "INSERT INTO days VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE
+                   SET millis = millis + ?4, amount = min(amount, 0x7fffffffffffffff - ?5) + ?5";
+        self.db.run(sql, params![team, Period::Day.start(charge.from).millis(), runtime, millis, amount])?;
+        self.count(Tally::Cost, "", amount)
+    }
+
+    fn add_exec(&self, id: &TaskId, argv: &[String]) -> Outcome<()> {
+        let agent = self.agent.id.clone();
+        let exec = ExecView {
+            id: id.clone(),
+            agent,
+            argv: argv.into(),
+            accepted_at: self.time,
+            finished_at: None,
+            exit: None,
+        };
+        let row = params![exec.agent.as_str(), id.as_str(), self.sequence, Json(&exec)];
+        self.db.run("INSERT OR REPLACE INTO execs VALUES (?, ?, ?, ?)", row)
+    }
+
+    fn finish_exec(&self, id: &TaskId, exit: &Exit) -> Outcome<Option<Timing>> {
+        self.count(Tally::Execs, publish::outcome(exit), 1)?;
+        let Some(exec) = execs::by_id(self.db, &self.agent.id, id)? else { return Ok(None) };
+        let exec = ExecView { finished_at: Some(self.time), exit: Some(exit.clone()), ..exec };
+        let row = params![Json(&exec), exec.agent.as_str(), id.as_str()];
+        self.db.run("UPDATE execs SET exec = ? WHERE agent = ? AND id = ?", row)?;
+        Ok(Some(Timing::exec(self.agent, self.time - exec.accepted_at)))
+    }
+
+    fn count(&self, tally: Tally, word: &str, amount: i64) -> Outcome<()> {
+        let sql = "INSERT INTO tallies VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE
+                   SET total = min(total, 0x7fffffffffffffff - ?5) + ?5";
+        self.db.run(sql, params![self.agent.team.as_str(), self.agent.runtime, Json(tally), word, amount])
+    }
+}

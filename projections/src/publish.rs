@@ -1,0 +1,206 @@
+//! The metrics that docs/metrics.md lists. All but the histograms are set afresh at each scrape.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use godel_events::{AgentState, EndReason, Error, Exit, ExitReason, Money, Span, TeamName, Timestamp, Usage};
+use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
+use rusqlite::Connection;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    AgentView, BudgetView, HealthBoard, Projections, agents,
+    fault::Outcome,
+    file,
+    sql::{Json, Statements, Text},
+    teams,
+};
+
+const START_UP: &str = "godel_agent_startup_seconds";
+const EXEC: &str = "godel_exec_duration_seconds";
+
+/// Each histogram's name and bucket bounds, for the exporter.
+pub const HISTOGRAM_BUCKETS: [(&str, &[f64]); 2] = [
+    (START_UP, &[0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0]),
+    (EXEC, &[0.01, 0.05, 0.25, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0, 14400.0]),
+];
+
+/// A running total that is kept for each team and runtime.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Tally {
+    Requests,
+    Restarts,
+    Endings,
+    Execs,
+    Cost,
+}
+
+pub fn outcome(exit: &Exit) -> &'static str {
+    match exit.reason {
+        ExitReason::Exited if exit.succeeded() => "succeeded",
+        ExitReason::Exited => "failed",
+        other => other.as_str(),
+    }
+}
+
+/// One sample of a histogram.
+pub struct Timing {
+    histogram: &'static str,
+    runtime: String,
+    took: Span,
+}
+
+impl Timing {
+    pub fn start_up(agent: &AgentView, started_at: Timestamp) -> Self {
+        Self { histogram: START_UP, runtime: agent.runtime.clone(), took: started_at - agent.created_at }
+    }
+
+    pub fn exec(agent: &AgentView, took: Span) -> Self {
+        Self { histogram: EXEC, runtime: agent.runtime.clone(), took }
+    }
+}
+
+pub fn record(timing: &Timing) {
+    histogram!(timing.histogram, "runtime" => timing.runtime.clone()).record(Duration::from(timing.took));
+}
+
+impl Projections {
+    /// Call it at each scrape. When it fails it has still published the lag, so serve the scrape anyway.
+    pub async fn publish_metrics(&self, now: Timestamp) -> Result<(), Error> {
+        describe();
+        let health = self.shared.health.clone();
+        let scrape = self.query(move |db| Scrape::read(db, &*health, now)).await;
+        let partitions = self.shared.store.progress().partitions;
+        let lag: u64 =
+            partitions.iter().map(|partition| partition.committed.0.saturating_sub(partition.applied.0)).sum();
+        gauge!("godel_projection_lag_records").set(lag as f64);
+        gauge!("godel_projection_stalled").set(flag(partitions.iter().any(|partition| partition.stalled.is_some())));
+
+        let Scrape { events, budgets, fleets } = scrape?;
+        counter!("godel_events_applied_total").absolute(events);
+        budgets.iter().for_each(|(team, budget)| publish_budget(team, budget));
+        for ((team, runtime), fleet) in fleets {
+            let labels = [("team", team.to_string()), ("runtime", runtime)];
+            fleet.publish_totals(&labels);
+            fleet.publish_present(&labels);
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct Scrape {
+    events: u64,
+    budgets: Vec<(TeamName, BudgetView)>,
+    /// For every pair that has ever had an agent, so that its gauges fall to zero.
+    fleets: BTreeMap<(TeamName, String), Fleet>,
+}
+
+impl Scrape {
+    fn read(db: &Connection, health: &dyn HealthBoard, now: Timestamp) -> Outcome<Self> {
+        let mut scrape = Self { events: file::marks(db)?.iter().map(|mark| mark.events).sum(), ..Self::default() };
+        for (Text(team), runtime, Json(tally), word, total) in db.rows("SELECT * FROM tallies", [])? {
+            scrape.fleets.entry((team, runtime)).or_default().tallies.insert((tally, word), total);
+        }
+        for (name, (team, live)) in teams::all(db)? {
+            scrape.budgets.push((name.clone(), teams::budget(db, &name, &team, &live, now)?));
+            for agent in agents::views(live, health, now) {
+                scrape.fleets.entry((name.clone(), agent.runtime.clone())).or_default().live.push(agent);
+            }
+        }
+        Ok(scrape)
+    }
+}
+
+/// A team's agents on one runtime.
+#[derive(Default)]
+struct Fleet {
+    tallies: BTreeMap<(Tally, String), u64>,
+    live: Vec<AgentView>,
+}
+
+type Labels = [(&'static str, String)];
+
+impl Fleet {
+    fn total(&self, tally: Tally, word: &str) -> u64 {
+        self.tallies.get(&(tally, word.into())).copied().unwrap_or_default()
+    }
+
+    /// Zeros too: Prometheus sees no increase in a series that begins at 1.
+    fn publish_totals(&self, labels: &Labels) {
+        counter!("godel_agents_requested_total", labels).absolute(self.total(Tally::Requests, ""));
+        counter!("godel_agent_restarts_total", labels).absolute(self.total(Tally::Restarts, ""));
+        counter!("godel_cost_nanodollars_total", labels).absolute(self.total(Tally::Cost, ""));
+        for reason in EndReason::ALL.iter().map(|reason| reason.as_str()) {
+            let endings = counter!("godel_agent_endings_total", &with(labels, "reason", reason));
+            endings.absolute(self.total(Tally::Endings, reason));
+        }
+        let unusual = ExitReason::ALL.iter().filter(|reason| **reason != ExitReason::Exited);
+        for outcome in ["succeeded", "failed"].into_iter().chain(unusual.map(|reason| reason.as_str())) {
+            counter!("godel_execs_total", &with(labels, "outcome", outcome))
+                .absolute(self.total(Tally::Execs, outcome));
+        }
+    }
+
+    fn publish_present(&self, labels: &Labels) {
+        let sum = |of: &dyn Fn(&AgentView) -> u64| self.live.iter().map(of).fold(0, u64::saturating_add) as f64;
+        let used = |of: fn(Usage) -> u64| sum(&|agent| agent.usage.map_or(0, of));
+        for &state in AgentState::ALL {
+            let reasons = EndReason::ALL.iter().filter(|reason| reason.state() == state);
+            let ended: u64 = reasons.map(|reason| self.total(Tally::Endings, reason.as_str())).sum();
+            let agents = gauge!("godel_agents", &with(labels, "state", state.as_str()));
+            agents.set(ended as f64 + sum(&|agent| (agent.state == state).into()));
+        }
+        let unhealthy = sum(&|agent| agent.health.is_some_and(|health| !health.healthy).into());
+        gauge!("godel_agents_unhealthy", labels).set(unhealthy);
+        gauge!("godel_cpu_allocated_cores", labels).set(sum(&|agent| agent.cpu.millis().into()) / 1000.0);
+        gauge!("godel_cpu_used_seconds", labels).set(used(|usage| usage.cpu_millis) / 1000.0);
+        gauge!("godel_memory_allocated_bytes", labels).set(sum(&|agent| agent.memory.bytes()));
+        gauge!("godel_memory_used_bytes", labels).set(used(|usage| usage.memory_bytes));
+        gauge!("godel_disk_used_bytes", labels).set(used(|usage| usage.disk_bytes));
+    }
+}
+
+fn publish_budget(team: &TeamName, budget: &BudgetView) {
+    let labels = &[("team", team.to_string())];
+    let dollars = |amount: Money| amount.nanos() as f64 / 1e9;
+    gauge!("godel_budget_limited", labels).set(flag(budget.limit.is_some()));
+    gauge!("godel_budget_limit_dollars", labels).set(dollars(budget.limit.unwrap_or_default()));
+    gauge!("godel_budget_spent_dollars", labels).set(dollars(budget.spent));
+    gauge!("godel_budget_held_dollars", labels).set(dollars(budget.held));
+    gauge!("godel_budget_accrued_dollars", labels).set(dollars(budget.accrued));
+    gauge!("godel_budget_exhausted", labels).set(flag(budget.exhausted));
+}
+
+fn with(labels: &Labels, name: &'static str, value: &str) -> Vec<(&'static str, String)> {
+    [labels, &[(name, value.into())]].concat()
+}
+
+fn flag(is_set: bool) -> f64 {
+    u8::from(is_set).into()
+}
+
+fn describe() {
+    describe_gauge!("godel_agents", "Agents in each state");
+    describe_gauge!("godel_agents_unhealthy", "Live agents whose last health check failed");
+    describe_counter!("godel_agents_requested_total", "Agents that were admitted");
+    describe_counter!("godel_agent_endings_total", "Agents that have ended");
+    describe_counter!("godel_agent_restarts_total", "Restarts after a failure");
+    describe_histogram!(START_UP, "From an agent's request to its first start");
+    describe_counter!("godel_execs_total", "Commands that have finished");
+    describe_histogram!(EXEC, "From a command's acceptance to its end");
+    describe_counter!("godel_cost_nanodollars_total", "Settled charges, in billionths of a dollar");
+    describe_gauge!("godel_budget_limited", "1 if the team has a budget");
+    describe_gauge!("godel_budget_limit_dollars", "The budget, or 0 if there is none");
+    describe_gauge!("godel_budget_spent_dollars", "Settled in the current period");
+    describe_gauge!("godel_budget_held_dollars", "Reserved for leases");
+    describe_gauge!("godel_budget_accrued_dollars", "Used in the current period and not settled yet");
+    describe_gauge!("godel_budget_exhausted", "1 if the budget has run out in the current period");
+    describe_gauge!("godel_cpu_allocated_cores", "CPU allocated to live agents");
+    describe_gauge!("godel_cpu_used_seconds", "CPU time that live agents have used so far");
+    describe_gauge!("godel_memory_allocated_bytes", "Memory allocated to live agents");
+    describe_gauge!("godel_memory_used_bytes", "Memory that live agents use");
+    describe_gauge!("godel_disk_used_bytes", "Disk space that live agents use");
+    describe_counter!("godel_events_applied_total", "Events in the read models");
+    describe_gauge!("godel_projection_lag_records", "Committed records that the read models lack");
+    describe_gauge!("godel_projection_stalled", "1 while the read models cannot follow the journal");
+}

@@ -1,0 +1,167 @@
+//! Teams, with what they have spent and what they have in use.
+
+use std::collections::BTreeMap;
+
+use godel_events::{Cpu, Error, Isolation, Money, Period, Size, TeamName, TeamSettings, Threshold, Timestamp};
+use rusqlite::{Connection, params};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Projections,
+    agent::Agent,
+    agents,
+    fault::Outcome,
+    sql::{Json, Statements, Text},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct TeamView {
+    pub name: TeamName,
+    pub budget: BudgetView,
+    pub max_agents: Option<u32>,
+    pub max_cpu: Option<Cpu>,
+    pub max_memory: Option<Size>,
+    /// In order of preference. Empty allows every configured runtime.
+    pub runtimes: Vec<String>,
+    pub min_isolation: Option<Isolation>,
+    /// How many have not ended, paused ones included.
+    pub agents: usize,
+    /// Allocated to those agents, like `memory`.
+    pub cpu: Cpu,
+    pub memory: Size,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct BudgetView {
+    /// Null when there is none.
+    pub limit: Option<Money>,
+    /// Settled in this period.
+    pub spent: Money,
+    /// Reserved for leases.
+    pub held: Money,
+    /// The part of `held` that has been used in this period and is not settled yet.
+    pub accrued: Money,
+    pub period: Period,
+    pub period_start: Timestamp,
+    /// Null when the budget never starts afresh.
+    pub period_end: Option<Timestamp>,
+    /// Whether this limit has run out in this period.
+    pub exhausted: bool,
+}
+
+/// What a replay of the team's events must also arrive at.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Balance {
+    pub team: TeamName,
+    /// Of its last event.
+    pub sequence: u64,
+    pub spent_total: Money,
+    pub held: Money,
+    pub live_agents: usize,
+}
+
+/// A team, or the system's stream, as of its last event.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Team {
+    pub sequence: u64,
+    pub settings: TeamSettings,
+    pub last_stop: Option<Threshold>,
+    pub spent_total: Money,
+}
+
+impl Projections {
+    pub async fn team(&self, name: &TeamName, now: Timestamp) -> Result<Option<TeamView>, Error> {
+        let name = name.clone();
+        self.query(move |db| {
+            let team = by_name(db, &name)?.or_else(|| name.is_default().then(Team::default));
+            let team = team.filter(|_| !name.is_system());
+            team.map(|team| view(db, name.clone(), team, &agents::live(db, Some(&name))?, now)).transpose()
+        })
+        .await
+    }
+
+    /// By name.
+    pub async fn teams(&self, now: Timestamp) -> Result<Vec<TeamView>, Error> {
+        self.query(move |db| {
+            all(db)?.into_iter().map(|(name, (team, live))| view(db, name, team, &live, now)).collect()
+        })
+        .await
+    }
+
+    /// Of every team that has had an event, by name.
+    pub async fn balances(&self) -> Result<Vec<Balance>, Error> {
+        let teams = self.query(all).await?.into_iter().filter(|(_, (team, _))| team.sequence > 0);
+        let balances = teams.map(|(team, (Team { sequence, spent_total, .. }, live))| Balance {
+            team,
+            sequence,
+            spent_total,
+            held: held(&live),
+            live_agents: live.len(),
+        });
+        Ok(balances.collect())
+    }
+}
+
+pub fn by_name(db: &Connection, name: &TeamName) -> Outcome<Option<Team>> {
+    db.document("SELECT team FROM teams WHERE name = ?", [name.as_str()])
+}
+
+/// Each team with its live agents.
+pub fn all(db: &Connection) -> Outcome<BTreeMap<TeamName, (Team, Vec<Agent>)>> {
+    let mut teams = BTreeMap::from([(TeamName::default_team(), Default::default())]);
+    for (Text(name), Json(team)) in db.rows("SELECT name, team FROM teams", [])? {
+        teams.insert(name, (team, Vec::new()));
+    }
+    teams.remove(&TeamName::system());
+    for agent in agents::live(db, None)? {
+        teams.entry(agent.view.team.clone()).or_default().1.push(agent);
+    }
+    Ok(teams)
+}
+
+fn view(db: &Connection, name: TeamName, team: Team, live: &[Agent], now: Timestamp) -> Outcome<TeamView> {
+    let budget = budget(db, &name, &team, live, now)?;
+    let TeamSettings { max_agents, max_cpu, max_memory, runtimes, min_isolation, .. } = team.settings;
+    Ok(TeamView {
+        name,
+        budget,
+        max_agents,
+        max_cpu,
+        max_memory,
+        runtimes,
+        min_isolation,
+        agents: live.len(),
+        cpu: Cpu::from_millis(live.iter().map(|agent| agent.view.cpu.millis()).fold(0, u32::saturating_add)),
+        memory: Size::from_bytes(live.iter().map(|agent| agent.view.memory.bytes()).fold(0, u64::saturating_add)),
+    })
+}
+
+pub fn budget(db: &Connection, name: &TeamName, team: &Team, live: &[Agent], now: Timestamp) -> Outcome<BudgetView> {
+    let TeamSettings { budget: limit, period, .. } = team.settings;
+    let (period_start, period_end) = (period.start(now), period.end(now));
+    let spent = match period_end {
+        None => team.spent_total,
+        Some(end) => {
+            let sql = "SELECT amount FROM days WHERE team = ? AND start >= ? AND start < ?";
+            let days = db.rows(sql, params![name.as_str(), period_start.millis(), end.millis()])?;
+            days.into_iter().map(|(amount,)| Money::from_nanos(amount)).sum()
+        }
+    };
+    let accrued = live.iter().flat_map(|agent| agent.accrued(now)).filter(|charge| charge.from >= period_start);
+    let stopped_at = team.last_stop.filter(|stop| (stop.period, stop.period_start) == (period, period_start));
+    Ok(BudgetView {
+        limit,
+        spent,
+        held: held(live),
+        accrued: accrued.map(|charge| charge.amount).sum(),
+        period,
+        period_start,
+        period_end,
+        exhausted: limit.is_some_and(|limit| spent >= limit || stopped_at.is_some_and(|stop| stop.limit >= limit)),
+    })
+}
+
+fn held(live: &[Agent]) -> Money {
+    live.iter().map(|agent| agent.view.held).sum()
+}
