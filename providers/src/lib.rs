@@ -4,10 +4,12 @@ mod blobs;
 mod guest;
 mod output;
 mod provider;
+mod repo;
 mod seal;
 
 pub use blobs::Blobs;
 pub use guest::{ByteStream, Channel, Guest, GuestError, Process, Progress, Reading};
 pub use output::{Chunk, Head, Outputs};
 pub use provider::{Blueprint, Provider, Sandbox};
+pub use repo::Repos;
 pub use seal::Sealer;
