@@ -3,6 +3,7 @@
 mod blobs;
 mod guest;
 mod output;
+mod perform;
 mod provider;
 mod repo;
 mod seal;
@@ -10,6 +11,7 @@ mod seal;
 pub use blobs::Blobs;
 pub use guest::{ByteStream, Channel, Guest, GuestError, Process, Progress, Reading};
 pub use output::{Chunk, Head, Outputs};
+pub use perform::Performer;
 pub use provider::{Blueprint, Provider, Sandbox};
 pub use repo::Repos;
 pub use seal::Sealer;

@@ -65,7 +65,7 @@ impl Content {
     /// Ignores what it already has.
     pub fn append(&mut self, chunk: Chunk) {
         let fits = |chunk: &Chunk| chunk.end() < u64::MAX;
-        let Some(Chunk { offset, channel, bytes }) = chunk.from_offset(self.end()).filter(fits) else { return };
+        let Some(Chunk { offset, channel, bytes }) = chunk.starting_at(self.end()).filter(fits) else { return };
         match self.tail.back_mut() {
             Some(run) if run.channel == channel && run.end() == offset => run.bytes.extend_from_slice(&bytes),
             _ => self.tail.push_back(Run { offset, channel, bytes: bytes[..].into() }),

@@ -79,7 +79,7 @@ impl Log {
         let Some(stored) = self.blobs.read(&path, READING).await? else { return Ok((Vec::new(), segment.end)) };
         let damaged = || Error::internal(format_args!("cannot {READING}: {path} in the blob store is damaged"));
         let chunks = segment.decode(stored).ok_or_else(damaged)?;
-        Ok((chunks.into_iter().filter_map(|chunk| chunk.from_offset(offset)).collect(), segment.end))
+        Ok((chunks.into_iter().filter_map(|chunk| chunk.starting_at(offset)).collect(), segment.end))
     }
 
     /// Moves up to a segment's worth of the tail into the store.

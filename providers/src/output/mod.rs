@@ -40,7 +40,7 @@ impl Chunk {
         self.offset.saturating_add(self.bytes.len() as u64)
     }
 
-    fn from_offset(mut self, offset: u64) -> Option<Self> {
+    fn starting_at(mut self, offset: u64) -> Option<Self> {
         let skipped = usize::try_from(offset.saturating_sub(self.offset)).ok().filter(|n| *n < self.bytes.len())?;
         self.offset = self.offset.max(offset);
         self.bytes = self.bytes.slice(skipped..);
