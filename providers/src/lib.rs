@@ -7,6 +7,7 @@ mod perform;
 mod provider;
 mod repo;
 mod seal;
+mod worktree;
 
 pub use blobs::Blobs;
 pub use guest::{ByteStream, Channel, Guest, GuestError, Process, Progress, Reading};
@@ -15,3 +16,4 @@ pub use perform::Performer;
 pub use provider::{Blueprint, Provider, Sandbox};
 pub use repo::Repos;
 pub use seal::Sealer;
+pub use worktree::{Diagnosis, Finding, Status, Worktree, WorktreeSettings, diagnose};

@@ -1,0 +1,122 @@
+//! An agent's files on the host, which outlast its incarnations. Paths are relative to its folder.
+
+use std::{
+    ffi::CString,
+    fs::{self, File, Permissions},
+    io::{self, ErrorKind},
+    os::{
+        fd::AsRawFd,
+        unix::fs::{PermissionsExt, lchown, symlink},
+    },
+    path::Path,
+};
+
+use rustix::mount::mount;
+
+use super::{Failure, mounts::PLAIN, namespaces::Identity, plan::Step, remove_tree, tolerate};
+
+/// Where the sandbox's root is put together. On the host it stays empty.
+pub const STAGE: &str = "root";
+/// All that counts against the disk limit.
+pub const FILES: &str = "files";
+pub const HOME: &str = "files/home";
+pub const TMP: &str = "files/tmp";
+const REPO: &str = "files/home/repo";
+/// The agent's changes to the checkout. It exists for as long as `REPO` is not a copy.
+const UPPER: &str = "files/upper";
+const WORK: &str = "files/work";
+const COPY: &str = "files/copy";
+
+pub fn make_top(owner: Identity) -> io::Result<()> {
+    make_folder(STAGE, owner)?;
+    make_folder(FILES, owner)
+}
+
+pub fn make_rest(owner: Identity, has_checkout: bool) -> io::Result<()> {
+    if has_checkout && fs::symlink_metadata(HOME).is_err() {
+        make_folder(UPPER, owner)?;
+    }
+    make_folder(HOME, owner)?;
+    make_folder(TMP, owner)
+}
+
+/// Makes the checkout appear in the home folder, and says whether that took only an overlay.
+pub fn overlay_or_copy(path: &Path, checkout: &File, owner: Identity) -> Result<bool, Failure> {
+    if !Path::new(UPPER).exists() {
+        return Ok(false);
+    }
+    match overlay(path, owner) {
+        Ok(()) => Ok(true),
+        Err(refusal) if has_changes().unwrap_or(true) => Err(refusal).doing("mount the agent's checkout again"),
+        Err(_) => copy_once(checkout, owner).map(|()| false).doing("copy the checkout"),
+    }
+}
+
+/// Gives the agent a copy of the checkout, unless it has one.
+pub fn copy_once(checkout: &File, owner: Identity) -> io::Result<()> {
+    if !Path::new(UPPER).exists() {
+        return Ok(());
+    }
+    if has_changes()? {
+        return Err(io::Error::other("the agent's changes are in an overlay, which needs `--isolation namespace`"));
+    }
+    remove_tree(Path::new(COPY))?;
+    copy_tree(Path::new(&format!("/proc/self/fd/{}/.", checkout.as_raw_fd())), Path::new(COPY), owner)?;
+    // A launch that was killed may have got this far before.
+    tolerate(ErrorKind::DirectoryNotEmpty, fs::rename(COPY, REPO))?;
+    fs::remove_dir(UPPER)
+}
+
+fn has_changes() -> io::Result<bool> {
+    Ok(fs::read_dir(UPPER)?.next().is_some())
+}
+
+fn overlay(checkout: &Path, owner: Identity) -> io::Result<()> {
+    // Unmounting an overlay syncs the host's whole disk unless it is volatile, and a volatile
+    // overlay's work folder serves only once.
+    remove_tree(Path::new(WORK))?;
+    for folder in [UPPER, WORK, REPO] {
+        make_folder(folder, owner)?;
+    }
+    // A descriptor spares us the quoting of commas and colons. It must come from this mount namespace.
+    let lower = File::open(checkout)?;
+    let layers = format!("lowerdir=/proc/self/fd/{},upperdir={UPPER},workdir={WORK}", lower.as_raw_fd());
+    let mount_with = |option: &str| -> io::Result<()> {
+        let options = CString::new(format!("{layers},volatile,index=off,metacopy=off,{option}"))?;
+        Ok(mount("overlay", REPO, "overlay", PLAIN, options.as_c_str())?)
+    };
+    // Redirects let the checkout's folders be renamed, but only the host's real root can store them.
+    let may_redirect = owner.built_by_root
+        && rustix::fs::setxattr(WORK, "trusted.godel", b"", rustix::fs::XattrFlags::empty()).is_ok();
+    mount_with(if may_redirect { "redirect_dir=on" } else { "userxattr" })
+}
+
+/// Also undoes a `chmod` by which an agent locked itself out.
+fn make_folder(path: &str, owner: Identity) -> io::Result<()> {
+    tolerate(ErrorKind::AlreadyExists, fs::create_dir(path))?;
+    if !fs::symlink_metadata(path)?.is_dir() {
+        return Err(io::Error::other(format!("{path} has been replaced by something that is not a folder")));
+    }
+    lchown(path, Some(owner.uid), Some(owner.gid))?;
+    fs::set_permissions(path, Permissions::from_mode(0o755))
+}
+
+fn copy_tree(from: &Path, to: &Path, owner: Identity) -> io::Result<()> {
+    let metadata = fs::symlink_metadata(from)?;
+    if metadata.is_dir() {
+        fs::create_dir(to)?;
+        for entry in fs::read_dir(from)? {
+            let entry = entry?;
+            copy_tree(&entry.path(), &to.join(entry.file_name()), owner)?;
+        }
+        fs::set_permissions(to, metadata.permissions())?;
+    } else if metadata.is_symlink() {
+        symlink(fs::read_link(from)?, to)?;
+    } else if metadata.is_file() {
+        fs::copy(from, to)?;
+        File::open(to)?.set_modified(metadata.modified()?)?;
+    } else {
+        return Ok(());
+    }
+    lchown(to, Some(owner.uid), Some(owner.gid))
+}

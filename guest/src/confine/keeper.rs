@@ -1,0 +1,139 @@
+//! The guest's parent, which sees to it that the workload does not outlive the guest.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::{
+        fd::{FromRawFd, OwnedFd},
+        unix::net::{UnixListener, UnixStream},
+    },
+    process,
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    fs::{FlockOperation, fcntl_lock},
+    io::retry_on_intr,
+    process::{Pid, Signal, WaitOptions, fchdir, getpid, kill_process, set_child_subreaper, setsid, wait, waitpid},
+    stdio::{dup2_stdin, stdout},
+    thread::set_name,
+};
+
+use super::{
+    Cgroups, Failure, LIFE, Outcome, PATIENCE, PLAN, Plan, SOCKET, census, checked, files,
+    launcher::{block_only, fork},
+    namespaces::{self, Identity},
+    plan::Step,
+    start::{self, Inheritance},
+    wait_until,
+};
+
+/// A launch that the node is waiting for. It is over when every copy of this has been dropped.
+pub struct Launch {
+    life: File,
+    _locked_folder: OwnedFd,
+}
+
+impl Launch {
+    fn begin(folder: OwnedFd) -> io::Result<Self> {
+        dup2_stdin(stdout())?;
+        setsid()?;
+        set_name(c"godel-keeper")?;
+        // From here on, paths are relative: they work even for a user who cannot reach the folder.
+        fchdir(&folder)?;
+        let life = File::create_new(LIFE)?;
+        fcntl_lock(&life, FlockOperation::NonBlockingLockExclusive)?;
+        Ok(Self { life, _locked_folder: folder })
+    }
+
+    pub fn finish(self, outcome: &Outcome) -> io::Result<()> {
+        io::Write::write_all(&mut &self.life, &serde_json::to_vec(outcome)?)
+    }
+}
+
+enum Forked {
+    Keeper(Watch),
+    Guest(Box<Inheritance>),
+}
+
+struct Watch {
+    guest: Pid,
+    cgroups: Cgroups,
+    signals: OwnedFd,
+    /// Closes when the guest exits. SIGCHLD can be late: process 1 waits for its frozen workload.
+    tether: UnixStream,
+}
+
+/// The life of the process that the launcher has just forked.
+pub fn keep(folder: OwnedFd) -> ! {
+    let result = Launch::begin(folder).and_then(|launch| match fork_guest() {
+        Ok(Forked::Guest(inheritance)) => start::run(launch, *inheritance),
+        Ok(Forked::Keeper(watch)) => {
+            let Launch { life, _locked_folder: folder } = launch;
+            // Only this process's exit may release the record lock.
+            std::mem::forget(life);
+            drop(folder);
+            watch.until_the_end()
+        }
+        Err(failure) => launch.finish(&Err(failure)),
+    });
+    process::exit(i32::from(result.is_err()))
+}
+
+fn fork_guest() -> Result<Forked, Failure> {
+    let signals = catch_signals().doing("catch signals")?;
+    let plan = fs::read(PLAN).doing("read the sandbox's plan")?;
+    let plan: Plan = serde_json::from_slice(&plan).doing("read the sandbox's plan")?;
+    let identity = Identity::of_workload(plan.confined).doing("read this process's capabilities")?;
+    let listener = UnixListener::bind(SOCKET).doing("make the guest's socket")?;
+    let controls = plan.cgroups.make(&plan.limits)?;
+    let checkout = plan.checkout.as_ref().map(File::open).transpose().doing("open the checkout")?;
+    files::make_top(identity).doing("make the agent's folders")?;
+    let (tether, keeper) = UnixStream::pair().doing("make a socket")?;
+    if plan.confined {
+        namespaces::enter_outer(identity)?;
+    } else {
+        set_child_subreaper(Some(getpid())).doing("adopt orphans")?;
+    }
+    Ok(match fork().doing("fork the guest")? {
+        Some(guest) => Forked::Keeper(Watch { guest, cgroups: plan.cgroups, signals, tether }),
+        None => Forked::Guest(Box::new(Inheritance { plan, identity, listener, controls, checkout, keeper })),
+    })
+}
+
+fn catch_signals() -> io::Result<OwnedFd> {
+    let caught = block_only(&[libc::SIGTERM, libc::SIGCHLD])?;
+    // SAFETY: no handler is installed, the set is initialised, and the new descriptor has no other owner.
+    unsafe {
+        // The launcher ignores SIGCHLD. Here it must come, though not when the guest merely stops.
+        let mut action: libc::sigaction = std::mem::zeroed();
+        action.sa_flags = libc::SA_NOCLDSTOP;
+        checked(libc::sigaction(libc::SIGCHLD, &action, std::ptr::null_mut()))?;
+        let signals = libc::signalfd(-1, &caught, libc::SFD_CLOEXEC);
+        checked(signals).map(|_| OwnedFd::from_raw_fd(signals))
+    }
+}
+
+impl Watch {
+    fn until_the_end(self) -> io::Result<()> {
+        let mut ends = [PollFd::new(&self.signals, PollFlags::IN), PollFd::new(&self.tether, PollFlags::IN)];
+        retry_on_intr(|| poll(&mut ends, None))?;
+        kill_process(self.guest, Signal::KILL)?;
+        // The node repeats this, and reports what goes wrong.
+        let _ = self.cgroups.kill();
+        retry_on_intr(|| waitpid(Some(self.guest), WaitOptions::empty()))?;
+        // Without a pid namespace, the workload has now fallen to this process.
+        while wait_until(PATIENCE, "the workload to die", reap_or_kill).is_err() {}
+        Ok(())
+    }
+}
+
+fn reap_or_kill() -> io::Result<bool> {
+    loop {
+        match wait(WaitOptions::NOHANG) {
+            Ok(Some(_)) => {}
+            Ok(None) => return census::kill_descendants().map(|()| false).or(Ok(false)),
+            Err(_no_children) => return Ok(true),
+        }
+    }
+}

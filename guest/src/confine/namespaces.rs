@@ -1,0 +1,149 @@
+//! Who the workload is, the namespaces that it gets and the privileges that it does not.
+//!
+//! An ordinary user needs the user namespace first, to be allowed the rest. Root takes it last,
+//! because its folders and loop devices are out of reach from inside.
+
+use std::{fs, io, mem, os::fd::AsRawFd};
+
+use rustix::{
+    io::Errno,
+    mount::{MountPropagationFlags, mount_change},
+    net::{AddressFamily, SocketType, socket},
+    process::{
+        DumpableBehavior, Gid, Resource, Rlimit, Uid, getegid, geteuid, getrlimit, set_dumpable_behavior, setrlimit,
+    },
+    system::sethostname,
+    thread::{
+        CapabilitySet, CapabilitySets, UnshareFlags, capabilities, remove_capability_from_bounding_set,
+        set_capabilities, set_keep_capabilities, set_no_new_privs, set_thread_groups, set_thread_res_gid,
+        set_thread_res_uid, unshare_unsafe,
+    },
+};
+
+use super::{Failure, checked, plan::Step};
+
+/// Distributions leave this id unused, unlike `nobody`'s, and rootless containers still map it.
+const STAND_IN: u32 = 65533;
+
+/// The guest keeps this one, dormant, and commands lose it at `exec`. It lets the guest measure
+/// folders that the workload has made unreadable. It also shields every thread of the guest: the
+/// kernel lets nobody trace, renice or reschedule a task that holds a capability which they lack.
+const SHIELD: CapabilitySet = CapabilitySet::DAC_READ_SEARCH;
+
+/// The user and group that confined workloads have instead of root's, if this process is root.
+pub fn stand_in_for_root() -> Option<(u32, u32)> {
+    geteuid().is_root().then_some((STAND_IN, STAND_IN))
+}
+
+/// The workload's ids, which are the same on the host and in the sandbox.
+#[derive(Clone, Copy)]
+pub struct Identity {
+    pub uid: u32,
+    pub gid: u32,
+    /// Whether the sandbox is put together by a root who may mount.
+    pub built_by_root: bool,
+}
+
+impl Identity {
+    pub fn of_workload(confined: bool) -> io::Result<Self> {
+        let stand_in = stand_in_for_root().filter(|_| confined);
+        let (uid, gid) = stand_in.unwrap_or((geteuid().as_raw(), getegid().as_raw()));
+        let may_mount = capabilities(None)?.effective.contains(CapabilitySet::SYS_ADMIN);
+        Ok(Self { uid, gid, built_by_root: stand_in.is_some() && may_mount })
+    }
+}
+
+/// The keeper's part: its next child is process 1.
+pub fn enter_outer(identity: Identity) -> Result<(), Failure> {
+    if !identity.built_by_root {
+        enter_user_namespace(identity)?;
+    }
+    unshare(UnshareFlags::NEWPID).confining("make a pid namespace")
+}
+
+pub fn enter_inner(hostname: &str) -> Result<(), Failure> {
+    use UnshareFlags as New;
+    unshare(New::NEWNS | New::NEWNET | New::NEWIPC | New::NEWUTS | New::NEWCGROUP).confining("make namespaces")?;
+    let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+    mount_change("/", private).confining("keep mounts from the host")?;
+    sethostname(hostname.as_bytes()).confining("set the hostname")?;
+    // Nobody inside could ever be root, so low ports are everyone's where the kernel agrees.
+    let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+    raise_loopback().confining("bring up the loopback interface")
+}
+
+pub fn give_up_privileges(identity: Identity) -> Result<(), Failure> {
+    if identity.built_by_root {
+        enter_user_namespace(identity)?;
+    }
+    drop_capabilities().confining("drop capabilities")
+}
+
+/// Runs `work` with the right to read all of the workload's files, if this process can have it.
+pub fn reading_everything<T>(work: impl FnOnce() -> T) -> T {
+    let dormant = capabilities(None).ok().filter(|sets| sets.permitted == SHIELD);
+    let set_effective = |effective| dormant.map(|sets| set_capabilities(None, CapabilitySets { effective, ..sets }));
+    set_effective(SHIELD);
+    let result = work();
+    set_effective(CapabilitySet::empty());
+    result
+}
+
+fn enter_user_namespace(identity @ Identity { uid, gid, .. }: Identity) -> Result<(), Failure> {
+    if geteuid().is_root() {
+        leave_root(identity).confining(format_args!("become user {uid}"))?;
+    }
+    // The limit in force now will bound all of this user's sandboxes together.
+    let most = getrlimit(Resource::Nproc).maximum;
+    setrlimit(Resource::Nproc, Rlimit { current: most, maximum: most }).doing("raise the limit on processes")?;
+    unshare(UnshareFlags::NEWUSER).confining("make a user namespace")?;
+    let map = || {
+        // A change of user gives this process's files in /proc to root, until it is dumpable again.
+        set_dumpable_behavior(DumpableBehavior::Dumpable)?;
+        fs::write("/proc/self/setgroups", "deny")?;
+        fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
+        fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))
+    };
+    map().confining("set up a user namespace")
+}
+
+/// Keeps root's capabilities, since some hosts give user namespaces only to those who have them.
+fn leave_root(identity: Identity) -> rustix::io::Result<()> {
+    let (uid, gid) = (Uid::from_raw(identity.uid), Gid::from_raw(identity.gid));
+    let held = capabilities(None)?;
+    set_keep_capabilities(true)?;
+    set_thread_groups(&[])?;
+    set_thread_res_gid(gid, gid, gid)?;
+    set_thread_res_uid(uid, uid, uid)?;
+    set_capabilities(None, held)
+}
+
+fn drop_capabilities() -> rustix::io::Result<()> {
+    for bit in 0..u64::BITS {
+        match remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
+            Err(Errno::INVAL) => break,
+            result => result?,
+        }
+    }
+    let none = CapabilitySet::empty();
+    set_capabilities(None, CapabilitySets { effective: none, permitted: SHIELD, inheritable: none })?;
+    set_no_new_privs(true)
+}
+
+fn unshare(namespaces: UnshareFlags) -> rustix::io::Result<()> {
+    // SAFETY: the descriptor table is never among the flags.
+    unsafe { unshare_unsafe(namespaces) }
+}
+
+fn raise_loopback() -> io::Result<()> {
+    const SET_FLAGS: libc::Ioctl = 0x8914;
+    const UP: libc::c_short = 1;
+    let socket = socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+    // SAFETY: zeroes are a valid `ifreq`, which is what this ioctl reads.
+    unsafe {
+        let mut request: libc::ifreq = mem::zeroed();
+        request.ifr_name.as_mut_ptr().copy_from(c"lo".as_ptr(), 2);
+        request.ifr_ifru.ifru_flags = UP;
+        checked(libc::ioctl(socket.as_raw_fd(), SET_FLAGS, &request)).map(drop)
+    }
+}

@@ -1,0 +1,135 @@
+//! The guest's first moments: from a fork of the keeper to serving in its sandbox.
+
+use std::{
+    env,
+    fs::File,
+    io::{self, Read},
+    os::unix::net::{UnixListener, UnixStream},
+    path::PathBuf,
+    process, thread,
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    process::{
+        DumpableBehavior, Signal, getpid, set_child_subreaper, set_dumpable_behavior, set_parent_process_death_signal,
+        setsid,
+    },
+    thread::set_name,
+};
+
+use super::{
+    Failure, Held, Plan, census,
+    cgroup::Controls,
+    files::{self, FILES, HOME, TMP},
+    image::Image,
+    keeper::Launch,
+    launcher::block_only,
+    mounts,
+    namespaces::{self, Identity},
+    plan::Step,
+    polled::Disk,
+    seccomp,
+    workload::Processes,
+};
+
+pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// What the keeper prepares while it still has the node's rights.
+pub struct Inheritance {
+    pub plan: Plan,
+    pub identity: Identity,
+    pub listener: UnixListener,
+    pub controls: Controls,
+    pub checkout: Option<File>,
+    pub keeper: UnixStream,
+}
+
+/// Where the workload lives, as the guest sees it.
+struct Quarters {
+    home: PathBuf,
+    tmp: PathBuf,
+    disk: Disk,
+    overlay: bool,
+}
+
+pub fn run(launch: Launch, inheritance: Inheritance) -> io::Result<()> {
+    let quarters = detach().doing("detach the guest").and_then(|()| match inheritance.plan.confined {
+        true => confine(&inheritance),
+        false => stay_on_host(&inheritance),
+    });
+    let Quarters { home, tmp, disk, overlay } = match quarters {
+        Ok(quarters) => quarters,
+        Err(failure) => return launch.finish(&Err(failure)),
+    };
+    let Inheritance { plan, listener, controls, checkout, keeper, .. } = inheritance;
+    let workdir = if checkout.is_some() { home.join("repo") } else { home.clone() };
+    drop(checkout);
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    env::set_current_dir("/")?;
+    let _tether = die_with(keeper, plan.confined)?;
+
+    let workload = Processes::new(&plan, controls, disk);
+    launch.finish(&Ok(Held { overlay, ..workload.held() }))?;
+    if plan.trial {
+        return Ok(());
+    }
+    let (home_text, tmp_text) = (home.to_string_lossy(), tmp.to_string_lossy());
+    let base = [("PATH", PATH), ("HOME", &home_text), ("USER", "user"), ("LOGNAME", "user"), ("LANG", "C.UTF-8")];
+    let env = (base.into_iter().chain([("GODEL_AGENT", plan.agent.as_str())]))
+        .chain((!plan.confined).then_some(("TMPDIR", &*tmp_text)))
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .collect();
+    let _: (_, _, _, Vec<_>, _) = (listener, home, workdir, env, workload);
+    Err(io::Error::other("the guest has no protocol server yet"))
+}
+
+fn detach() -> io::Result<()> {
+    // A signal to a process group crosses pid namespaces, so the keeper must not share one.
+    setsid()?;
+    set_name(c"godel-guest")?;
+    block_only(&[]).map(drop)
+}
+
+fn confine(Inheritance { plan, identity, checkout, .. }: &Inheritance) -> Result<Quarters, Failure> {
+    namespaces::enter_inner(&plan.agent)?;
+    let image = Image::mount(plan.limits.disk_bytes, *identity).doing("mount the agent's disk")?;
+    files::make_rest(*identity, checkout.is_some()).doing("make the agent's folders")?;
+    let overlay = match plan.checkout.as_ref().zip(checkout.as_ref()) {
+        Some((path, folder)) => files::overlay_or_copy(path, folder, *identity)?,
+        None => false,
+    };
+    let files = mounts::detached(FILES).confining("bind the agent's folders")?;
+    mounts::enter_new_root(plan, *identity)?;
+    namespaces::give_up_privileges(*identity)?;
+    seccomp::install().confining("install the seccomp filter")?;
+    let disk = image.map_or_else(|| Disk::folder(files, plan.limits.disk_bytes), Disk::Image);
+    Ok(Quarters { home: "/home/user".into(), tmp: "/tmp".into(), disk, overlay })
+}
+
+fn stay_on_host(Inheritance { plan, identity, checkout, .. }: &Inheritance) -> Result<Quarters, Failure> {
+    set_child_subreaper(Some(getpid())).doing("adopt orphans")?;
+    files::make_rest(*identity, checkout.is_some()).doing("make the agent's folders")?;
+    if let Some(checkout) = checkout {
+        files::copy_once(checkout, *identity).doing("copy the checkout")?;
+    }
+    let folder = env::current_dir().doing("find the agent's folders")?;
+    let files = File::open(FILES).doing("open the agent's folders")?;
+    let disk = Disk::folder(files.into(), plan.limits.disk_bytes);
+    Ok(Quarters { home: folder.join(HOME), tmp: folder.join(TMP), disk, overlay: false })
+}
+
+/// Nobody could find a sandbox whose keeper was killed, so it must end too. Returns the tether,
+/// unless a thread holds it.
+fn die_with(mut keeper: UnixStream, confined: bool) -> io::Result<Option<UnixStream>> {
+    if confined {
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        let is_gone = poll(&mut [PollFd::new(&keeper, PollFlags::IN)], Some(&Timespec::default()))? > 0;
+        return if is_gone { Err(io::ErrorKind::BrokenPipe.into()) } else { Ok(Some(keeper)) };
+    }
+    thread::Builder::new().spawn(move || {
+        let _ = keeper.read_exact(&mut [0]);
+        process::exit(i32::from(census::kill_descendants().is_err()));
+    })?;
+    Ok(None)
+}

@@ -1,0 +1,180 @@
+//! The workload of a sandbox on this host: cgroups where there are any, signals and polling for the rest.
+
+use std::{
+    io,
+    sync::{
+        Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Instant,
+};
+
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, setrlimit};
+
+use super::{
+    Held, PATIENCE, Plan,
+    census::{self, Process},
+    cgroup::Controls,
+    polled::{Disk, Memory, pause_after},
+    wait_until,
+};
+use crate::{Breach, Patrol, Usage, Workload};
+
+/// How many patrols may find that a stopped workload has run, before it is killed.
+const WAKINGS_ALLOWED: u32 = 2;
+
+pub struct Processes {
+    confined: bool,
+    controls: Controls,
+    /// Stands in for a pids cgroup. The kernel counts it for each user namespace.
+    nproc: Option<u64>,
+    /// Stands in for a memory cgroup.
+    memory: Memory,
+    disk: Disk,
+    /// Time that nobody reaps drops out of the census, and the count must not fall with it.
+    cpu_millis: AtomicU64,
+    frozen: Mutex<Option<Frozen>>,
+}
+
+#[derive(Default)]
+struct Frozen {
+    /// At the last patrol.
+    cpu_millis: Option<u64>,
+    wakings: u32,
+}
+
+impl Processes {
+    pub fn new(plan: &Plan, controls: Controls, disk: Disk) -> Self {
+        // The guest and the keeper count too.
+        let nproc = (u64::from(plan.limits.pids) + 2).min(getrlimit(Resource::Nproc).maximum.unwrap_or(u64::MAX));
+        Self {
+            confined: plan.confined,
+            nproc: (plan.confined && !controls.limits_pids).then_some(nproc),
+            controls,
+            memory: Memory::new(plan.limits.memory_bytes),
+            disk,
+            cpu_millis: AtomicU64::new(0),
+            frozen: Mutex::new(None),
+        }
+    }
+
+    pub fn held(&self) -> Held {
+        Held {
+            cpu: self.controls.limits_cpu,
+            memory: self.controls.memory.is_some(),
+            pids: self.controls.limits_pids || self.nproc.is_some(),
+            disk: matches!(self.disk, Disk::Image(_)),
+            freezer: self.controls.freezer.is_some(),
+            overlay: false,
+        }
+    }
+
+    fn frozen(&self) -> MutexGuard<'_, Option<Frozen>> {
+        self.frozen.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn hold(&self) -> io::Result<()> {
+        self.controls.freezer.as_ref().map_or_else(census::stop_descendants, |freezer| freezer.freeze())
+    }
+
+    fn release(&self) -> io::Result<()> {
+        let resume = || census::signal_descendants(Signal::CONT);
+        self.controls.freezer.as_ref().map_or_else(resume, |freezer| freezer.thaw())
+    }
+
+    /// A stopped process can have a timer send it SIGCONT. That must not buy it time.
+    fn keep_stopped(&self, frozen: &mut Frozen) -> io::Result<()> {
+        census::signal_descendants(Signal::STOP)?;
+        let now = census::cpu_millis(&census::descendants()?);
+        frozen.wakings += u32::from(frozen.cpu_millis.replace(now).is_some_and(|before| now > before));
+        if frozen.wakings > WAKINGS_ALLOWED { census::signal_descendants(Signal::KILL) } else { Ok(()) }
+    }
+
+    fn enforce_limits(&self, processes: &[Process]) -> Vec<(Pid, Breach)> {
+        let pids = living(processes);
+        if self.disk.is_breached_by(&pids) && self.signal_all(Signal::KILL).is_ok() {
+            return pids.into_iter().map(|pid| (pid, Breach::Disk)).collect();
+        }
+        let killed = if self.controls.memory.is_none() { self.memory.enforce(processes) } else { Vec::new() };
+        killed.into_iter().map(|pid| (pid, Breach::Memory)).collect()
+    }
+}
+
+fn living(processes: &[Process]) -> Vec<Pid> {
+    processes.iter().filter(|process| process.is_alive()).map(|process| process.pid).collect()
+}
+
+impl Workload for Processes {
+    fn enter(&self) -> io::Result<()> {
+        if self.nproc.is_some() {
+            setrlimit(Resource::Nproc, Rlimit { current: self.nproc, maximum: self.nproc })?;
+        }
+        self.controls.join()
+    }
+
+    fn freeze(&self) -> io::Result<()> {
+        let mut frozen = self.frozen();
+        frozen.get_or_insert_default();
+        self.hold()
+    }
+
+    fn thaw(&self) -> io::Result<()> {
+        let mut frozen = self.frozen();
+        *frozen = None;
+        self.release()
+    }
+
+    fn processes(&self) -> io::Result<Vec<Pid>> {
+        Ok(living(&census::descendants()?))
+    }
+
+    fn signal_all(&self, signal: Signal) -> io::Result<()> {
+        let frozen = self.frozen();
+        let must_hold = !self.confined && frozen.is_none();
+        // Even if some will not freeze, the signal must go out and the others must be released.
+        let held = if must_hold { self.hold() } else { Ok(()) };
+        let sent = census::signal_descendants(signal);
+        if must_hold {
+            self.release()?;
+        } else if frozen.is_some() && signal == Signal::KILL && self.controls.freezer.is_some() {
+            // Under cgroup v1 the frozen cannot even die.
+            self.release()?;
+            let died = wait_until(PATIENCE, "the workload to die", || Ok(self.processes()?.is_empty()));
+            self.hold().and(died)?;
+        }
+        held.and(sent)
+    }
+
+    fn oom_kills(&self) -> u64 {
+        self.controls.memory.as_ref().map_or_else(|| self.memory.kills(), |memory| memory.oom_kills())
+    }
+
+    fn usage(&self) -> Usage {
+        let census = || census::descendants().unwrap_or_default();
+        let cpu_millis = self.controls.cpu_millis().unwrap_or_else(|| census::cpu_millis(&census()));
+        let (memory_bytes, peak_memory_bytes) = match &self.controls.memory {
+            Some(memory) => memory.usage(),
+            None => self.memory.usage(&census()),
+        };
+        let cpu_millis = self.cpu_millis.fetch_max(cpu_millis, Relaxed).max(cpu_millis);
+        Usage { cpu_millis, memory_bytes, peak_memory_bytes, disk_bytes: self.disk.used_bytes() }
+    }
+
+    fn patrol(&self) -> Patrol {
+        let started = Instant::now();
+        let has_limits_to_keep = self.controls.memory.is_none() || self.disk.is_polled();
+        let is_frozen = match &mut *self.frozen() {
+            Some(frozen) if self.controls.freezer.is_none() => self.keep_stopped(frozen).is_ok(),
+            _ if !has_limits_to_keep => return Patrol::default(),
+            frozen => frozen.is_some(),
+        };
+        let Ok(processes) = census::descendants() else {
+            return Patrol { killed: Vec::new(), again_in: Some(pause_after(started)) };
+        };
+        // Measuring the disk keeps its own, slower pace.
+        let census_pause = pause_after(started);
+        let killed = if is_frozen { Vec::new() } else { self.enforce_limits(&processes) };
+        let pause = if self.disk.is_polled() { census_pause } else { pause_after(started) };
+        Patrol { killed, again_in: (!processes.is_empty()).then_some(pause) }
+    }
+}
