@@ -10,9 +10,9 @@ use crate::{
     Projections,
     apply::apply,
     fault::{Fault, Outcome},
-    file::{self, Mark, Origin},
+    file::{self, Mark},
     sql::Statements,
-    store::in_transaction,
+    store::{Store, in_transaction},
 };
 
 const MAX_DIFFERENCES: usize = 100;
@@ -29,7 +29,8 @@ impl Projections {
             let _held_until_the_work_ends = &turn;
             let marks = file::marks(live)?;
             file::remove(&scratch)?;
-            let differences = rebuild(&scratch, &shared.store.origin, &*journal, &marks)
+            let differences = rebuild(&scratch, &shared.store, &*journal, &marks)
+                // A fault of the scratch file must not be taken for one of the live file.
                 .map_err(|fault| Fault::Other(fault.into()))
                 .and_then(|rebuilt| compare(live, &rebuilt));
             file::remove(&scratch)?;
@@ -39,13 +40,16 @@ impl Projections {
     }
 }
 
-fn rebuild(path: &Path, origin: &Origin, journal: &dyn Journal, marks: &[Mark]) -> Outcome<Connection> {
-    let db = file::prepare(path, origin)?;
+fn rebuild(path: &Path, store: &Store, journal: &dyn Journal, marks: &[Mark]) -> Outcome<Connection> {
+    let db = file::prepare(path, &store.origin)?;
     db.execute_batch("PRAGMA synchronous = OFF")?;
     for (partition, goal) in (0..).zip(marks) {
         let mut reader = journal.read(partition, Position::default())?;
         let mut reached = Mark::default();
         while reached.position < goal.position {
+            if store.progress().closed {
+                return Err(Fault::Replaced);
+            }
             let Batch { mut records, next } = reader.next(PATIENCE)?;
             if next == reached.position {
                 break;

@@ -146,7 +146,7 @@ fn next_in(
     Ok(events)
 }
 
-/// Takes out what no reader needs and an attacker could use.
+/// Takes out sealed environments and key hashes, which no reader has a use for.
 pub fn without_secrets(mut event: CloudEvent) -> CloudEvent {
     let secrets: &[_] = match event.kind.as_str() {
         "godel.agent.requested" => &[("/spec", "env"), ("/spec/job", "env")],

@@ -9,7 +9,7 @@ pub enum Fault {
     #[error("{0}")]
     Unusable(String),
     /// The file was discarded or closed since the caller last looked.
-    #[error("the read models are being rebuilt")]
+    #[error("the read models are being rebuilt or closed")]
     Replaced,
     #[error("the disk is full")]
     Full,
@@ -36,7 +36,9 @@ impl From<rusqlite::Error> for Fault {
         );
         match cause.sqlite_error_code() {
             code if code == Some(ErrorCode::DiskFull) || no_room_for_index => Self::Full,
-            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => Self::Unusable(cause.to_string()),
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::ReadOnly) => {
+                Self::Unusable(cause.to_string())
+            }
             Some(ErrorCode::ConstraintViolation) => Self::Mismatch(cause.to_string()),
             _ if holds_nonsense => Self::Unusable(cause.to_string()),
             _ => Error::internal(format_args!("the read models' SQLite file: {cause}")).into(),

@@ -24,6 +24,8 @@ mod publish;
 mod sql;
 mod store;
 mod teams;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 use std::{path::Path, sync::Arc};

@@ -99,8 +99,9 @@ impl Store {
             file::remove(&self.path)?;
         }
         let writer = match file::prepare(&self.path, &self.origin) {
-            Err(Fault::Unusable(why)) => {
-                self.announce_rebuild(&why);
+            // SQLite has no one code for a damaged header.
+            Err(fault) if fault != Fault::Full && self.path.exists() => {
+                self.announce_rebuild(&fault.to_string());
                 file::remove(&self.path)?;
                 file::prepare(&self.path, &self.origin)?
             }
@@ -132,9 +133,8 @@ impl Store {
     }
 
     pub fn close(&self) {
-        let mut connections = self.connections.write().unwrap_or_else(PoisonError::into_inner);
         self.progress.send_modify(|progress| progress.closed = true);
-        *connections = None;
+        *self.connections.write().unwrap_or_else(PoisonError::into_inner) = None;
     }
 
     pub fn progress(&self) -> Progress {

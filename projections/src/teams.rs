@@ -58,7 +58,7 @@ pub struct Balance {
     pub sequence: u64,
     pub spent_total: Money,
     pub held: Money,
-    pub live_agents: usize,
+    pub live_agents: u64,
 }
 
 /// A team, or the system's stream, as of its last event.
@@ -97,7 +97,7 @@ impl Projections {
             sequence,
             spent_total,
             held: held(&live),
-            live_agents: live.len(),
+            live_agents: live.len() as u64,
         });
         Ok(balances.collect())
     }
@@ -158,7 +158,7 @@ pub fn budget(db: &Connection, name: &TeamName, team: &Team, live: &[Agent], now
         period,
         period_start,
         period_end,
-        exhausted: limit.is_some_and(|limit| spent >= limit || stopped_at.is_some_and(|stop| stop.limit >= limit)),
+        exhausted: limit.is_some_and(|limit| spent >= limit || stopped_at.is_some_and(|stop| stop.limit == limit)),
     })
 }
 
