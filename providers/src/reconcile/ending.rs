@@ -1,0 +1,110 @@
+//! Keeps what an agent made, and removes the rest of it.
+
+use std::time::Duration;
+
+use godel_events::{Code, Error, File, Order, Remains, Resources, Span};
+use serde::{Deserialize, Serialize};
+
+use super::{RETRY_AFTER, Site, brief, keeper::blueprint, now};
+use crate::{Blueprint, Guest, Provider};
+
+const NOTE: &str = "remains";
+const TRIES: u32 = 3;
+const WORKBENCH_LEASE: Span = Span::from_secs(600);
+const RESCUED_REPO: &str = "repo.tar";
+const MAX_RESCUED_BYTES: u64 = 16 << 30;
+
+/// Noted before the files go, because after a crash it could not be found out again.
+#[derive(Default, Serialize, Deserialize)]
+struct Salvage {
+    remains: Remains,
+    /// Its work could not be copied anywhere, so its files stay where they are.
+    keeps_files: bool,
+}
+
+pub(super) async fn wind_up(site: &Site, provider: &dyn Provider, order: &Order, guest: Option<Guest>) -> Remains {
+    let usage = match guest {
+        Some(guest) => guest.usage().await.ok(),
+        None => None,
+    };
+    let has_started = order.incarnation > 1 || order.placement.is_some();
+    let has_something_to_keep = has_started && (order.spec.repo.is_some() || !order.spec.outputs.is_empty());
+    let Salvage { mut remains, keeps_files } =
+        if has_something_to_keep { salvage_once(site, provider, order).await } else { Salvage::default() };
+    remains.usage = usage;
+
+    let clear = || async {
+        if keeps_files {
+            return provider.halt(&order.agent).await;
+        }
+        provider.remove(&order.agent).await?;
+        if order.spec.repo.is_some() { site.repos.release(&order.agent).await } else { Ok(()) }
+    };
+    if let Err(error) = patiently(clear).await {
+        remains.warnings.push(format!("its sandbox could not be removed: {}", brief(&error)));
+    }
+    remains
+}
+
+async fn salvage_once(site: &Site, provider: &dyn Provider, order: &Order) -> Salvage {
+    let attempt = || async {
+        if let Some(noted) = site.blobs.note(&order.team, &order.agent, NOTE).await? {
+            return Ok(noted);
+        }
+        let remains = salvage(site, &workbench(site, provider, order).await?, order).await?;
+        let salvage = Salvage { remains, keeps_files: false };
+        site.blobs.put_note(&order.team, &order.agent, NOTE, &salvage).await?;
+        Ok(salvage)
+    };
+    patiently(attempt).await.unwrap_or_else(|error| {
+        let warning = format!("its work could not be collected, so its files stay in the data folder: {}", brief(&error));
+        Salvage { remains: Remains { warnings: vec![warning], ..Remains::default() }, keeps_files: true }
+    })
+}
+
+/// A fresh sandbox on the agent's files, at no charge. The host itself never reads those files.
+async fn workbench(site: &Site, provider: &dyn Provider, order: &Order) -> Result<Guest, Error> {
+    let (own, least) = (order.spec.resources, Resources::default());
+    let resources =
+        Resources { cpu: own.cpu.max(least.cpu), memory: own.memory.max(least.memory), pids: own.pids.max(least.pids), ..own };
+    let blueprint = Blueprint { incarnation: order.incarnation + 1, resources, ..blueprint(site, provider, order).await? };
+    provider.halt(&order.agent).await?;
+    let guest = provider.create(&blueprint).await?.guest;
+    guest.lease(order.sequence, now() + WORKBENCH_LEASE).await?;
+    Ok(guest)
+}
+
+async fn salvage(site: &Site, guest: &Guest, order: &Order) -> Result<Remains, Error> {
+    let (outputs, warnings) = site.performer.collect(guest, &order.team, &order.spec.outputs).await;
+    let mut remains = Remains { outputs, warnings, ..Remains::default() };
+    if order.spec.repo.is_none() {
+        return Ok(remains);
+    }
+    match site.repos.bring_back(guest, &order.team, &order.agent).await {
+        Ok(branch) => remains.branch = branch,
+        Err(error) if error.code == Code::StorageFull => return Err(error),
+        Err(error) => {
+            let archive = guest.download_archive("~/repo").await?;
+            let content = site.blobs.put_stream(&order.team, archive, MAX_RESCUED_BYTES).await?;
+            remains.outputs.push(File { path: RESCUED_REPO.into(), content });
+            let fetch = format!("godel cp {}:{RESCUED_REPO} .", order.agent);
+            remains.warnings.push(format!("no branch was made ({}); its checkout is kept: `{fetch}`", brief(&error)));
+        }
+    }
+    Ok(remains)
+}
+
+/// Tries a few times, or for as long as the disk is full.
+async fn patiently<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn() -> F) -> Result<T, Error> {
+    let mut failures = 0;
+    loop {
+        match attempt().await {
+            Err(error) if error.code == Code::StorageFull => tokio::time::sleep(Duration::from_secs(2)).await,
+            Err(_) if failures + 1 < TRIES => {
+                failures += 1;
+                tokio::time::sleep(RETRY_AFTER).await;
+            }
+            outcome => return outcome,
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! Follows one agent's orders for as long as it lives.
+
+use std::{sync::Arc, time::Duration};
+
+use godel_events::{Code, Condition, Error, Observation, Order, Placement, Report, Span, Timestamp, Want};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{RETRY_AFTER, Site, brief, ending, now, tasks::Tasks};
+use crate::{Blueprint, Guest, GuestError, Provider, Reading, Sandbox};
+
+/// Long enough to copy a large repository.
+const START_TIMEOUT: Duration = Duration::from_secs(600);
+const MISSED_CHECKS: u32 = 4;
+/// Measuring usage walks the sandbox's files, so it is done less often than checking health.
+const CHECKS_PER_USAGE: u32 = 4;
+
+pub(super) struct Keeper {
+    site: Arc<Site>,
+    provider: Arc<dyn Provider>,
+    orders: watch::Receiver<Arc<Order>>,
+    guest: watch::Sender<Option<Guest>>,
+    /// The sequence of the last order for which an observation was committed.
+    reported: Option<u64>,
+}
+
+/// A live sandbox, and what the keeper knows of it.
+struct Watch {
+    sandbox: Sandbox,
+    tasks: Tasks,
+    /// The sequence of the last order that the guest took, and until when that lets it run.
+    obeyed: Option<(u64, Timestamp)>,
+    last: Option<Reading>,
+    silent_since: Option<Instant>,
+    checks: u32,
+}
+
+/// How an incarnation ended, when it did so by itself.
+struct Loss {
+    error: Error,
+    at: Timestamp,
+    ran: Span,
+}
+
+impl Keeper {
+    pub fn new(
+        site: Arc<Site>,
+        provider: Arc<dyn Provider>,
+        orders: watch::Receiver<Arc<Order>>,
+        guest: watch::Sender<Option<Guest>>,
+    ) -> Self {
+        Self { site, provider, orders, guest, reported: None }
+    }
+
+    /// One round for each incarnation. The rare, large futures are boxed to keep idle keepers small.
+    pub async fn run(mut self) {
+        loop {
+            let order = self.orders.borrow_and_update().clone();
+            let mut watch = match order.want {
+                Want::Down => None,
+                _ => self.attend(&order).await,
+            };
+            self.guest.send_replace(None);
+            let order = self.orders.borrow_and_update().clone();
+            if let (Want::Removed, Some(watch)) = (order.want, &mut watch) {
+                watch.tasks.begin_new(&self.site, &watch.sandbox.guest, &order);
+                if watch.sandbox.guest.stop(order.sequence, Timestamp::EPOCH).await.is_ok() {
+                    watch.tasks.drain().await;
+                }
+            }
+            if order.want == Want::Removed {
+                let guest = watch.map(|watch| watch.sandbox.guest);
+                let remains = Box::pin(ending::wind_up(&self.site, &*self.provider, &order, guest)).await;
+                return self.site.deliver(&order, Report::Removed(remains)).await;
+            }
+            drop(watch);
+            if order.want == Want::Down {
+                self.halt(&order).await;
+                self.orders.wait_for(|order| order.want != Want::Down).await.ok();
+            }
+        }
+    }
+
+    /// Stays with an incarnation until no sandbox is wanted for it, and returns it if it is alive.
+    async fn attend(&mut self, first: &Order) -> Option<Watch> {
+        let loss = match Box::pin(self.connect(first)).await {
+            Ok(sandbox) => {
+                self.guest.send_replace(Some(sandbox.guest.clone()));
+                let mut watch = Watch::over(sandbox);
+                let Err(error) = self.follow(&mut watch, first.incarnation).await else { return Some(watch) };
+                self.guest.send_replace(None);
+                let loss = watch.loss(error);
+                self.halt(first).await;
+                watch.tasks.give_up().await;
+                loss
+            }
+            Err(error) => Loss { error, at: now(), ran: Span::ZERO },
+        };
+        while let Some(order) = self.order_for(first.incarnation) {
+            let condition = Condition::Gone(Error::new(loss.error.code, brief(&loss.error)));
+            let seen = Observation { order: order.sequence, at: loss.at, ran: loss.ran, condition };
+            self.site.deliver(&order, Report::Observed(seen)).await;
+            self.orders.changed().await.ok()?;
+        }
+        None
+    }
+
+    async fn connect(&self, order: &Order) -> Result<Sandbox, Error> {
+        if order.placement.is_none() && matches!(order.want, Want::Run { .. }) {
+            let late = |_| Error::new(Code::SandboxFailed, "its sandbox was not ready in ten minutes");
+            let create = async { self.provider.create(&blueprint(&self.site, &*self.provider, order).await?).await };
+            return timeout(START_TIMEOUT, create).await.map_err(late)?;
+        }
+        loop {
+            match self.provider.find(&outline(order)).await {
+                Ok(found) => return found.ok_or_else(|| Error::new(Code::SandboxFailed, "its sandbox is gone")),
+                Err(error) => tracing::warn!(agent = %order.agent, %error, "cannot look for the sandbox"),
+            }
+            sleep(self.site.health_interval.min(RETRY_AFTER * 10)).await;
+        }
+    }
+
+    /// The newest order, if it wants a sandbox of this incarnation.
+    fn order_for(&mut self, incarnation: u32) -> Option<Arc<Order>> {
+        let order = self.orders.borrow_and_update().clone();
+        (order.incarnation == incarnation && !matches!(order.want, Want::Down | Want::Removed)).then_some(order)
+    }
+
+    /// Fails when the sandbox is lost.
+    async fn follow(&mut self, watch: &mut Watch, incarnation: u32) -> Result<(), Error> {
+        let died = || Error::new(Code::SandboxFailed, "its sandbox died");
+        let mut check_at = Instant::now();
+        while let Some(order) = self.order_for(incarnation) {
+            watch.tasks.begin_new(&self.site, &watch.sandbox.guest, &order);
+            let report_at = order.report_at.filter(|_| self.reported != Some(order.sequence));
+            let is_report_due = report_at.is_some_and(|at| at <= now());
+            let is_new = watch.obeyed.is_none_or(|(sequence, _)| sequence != order.sequence);
+            if is_new || is_report_due || check_at <= Instant::now() {
+                let answer = tokio::select! {
+                    answer = Box::pin(obey(&watch.sandbox.guest, &order, self.site.health_interval)) => answer,
+                    () = &mut watch.sandbox.died => return Err(died()),
+                    // A grace period can be cut short.
+                    _ = self.orders.changed(), if matches!(order.want, Want::Stop { .. }) => continue,
+                };
+                let Some(reading) = self.note(watch, &order, answer)? else {
+                    sleep(RETRY_AFTER).await;
+                    continue;
+                };
+                check_at = Instant::now() + self.site.health_interval;
+                if is_report_due {
+                    Box::pin(self.report(watch, &order, reading)).await;
+                    continue;
+                }
+                if !is_new {
+                    self.measure(watch, &order, reading);
+                }
+            }
+            let until_report = report_at.map_or(Duration::MAX, |at| (at - now()).into());
+            tokio::select! {
+                () = sleep(until_report.min(check_at.saturating_duration_since(Instant::now()))) => {}
+                () = &mut watch.sandbox.died => return Err(died()),
+                _ = self.orders.changed() => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails when the guest has been silent for too long.
+    fn note(&self, watch: &mut Watch, order: &Order, answer: Result<Reading, Error>) -> Result<Option<Reading>, Error> {
+        self.site.control.note_health(&order.agent, answer.is_ok(), None);
+        match answer {
+            Ok(reading) => {
+                (watch.obeyed, watch.last) = (Some((order.sequence, runs_until(order))), Some(reading));
+                watch.silent_since = None;
+                Ok(Some(reading))
+            }
+            Err(error) => {
+                let silence = watch.silent_since.get_or_insert_with(Instant::now).elapsed();
+                if silence < self.site.health_interval * (MISSED_CHECKS - 1) {
+                    return Ok(None);
+                }
+                Err(Error::new(Code::SandboxFailed, format_args!("its sandbox failed its health checks: {error}")))
+            }
+        }
+    }
+
+    async fn report(&mut self, watch: &mut Watch, order: &Order, reading: Reading) {
+        if matches!(order.want, Want::Stop { .. }) {
+            watch.tasks.drain().await;
+        }
+        let placement = Placement { node: self.site.node.clone(), enforcement: watch.sandbox.enforcement };
+        let condition = if reading.frozen { Condition::Frozen(placement) } else { Condition::Running(placement) };
+        let seen = Observation { order: order.sequence, at: reading.at, ran: reading.ran, condition };
+        self.site.deliver(order, Report::Observed(seen)).await;
+        self.reported = Some(order.sequence);
+    }
+
+    fn measure(&self, watch: &mut Watch, order: &Order, reading: Reading) {
+        watch.checks = watch.checks.wrapping_add(1);
+        if watch.checks % CHECKS_PER_USAGE == 1 && !reading.frozen {
+            // Apart from the keeper, which may have a lease to renew meanwhile.
+            let (site, guest, agent) = (self.site.clone(), watch.sandbox.guest.clone(), order.agent.clone());
+            tokio::spawn(async move {
+                if let Ok(usage) = guest.usage().await {
+                    site.control.note_health(&agent, true, Some(usage));
+                }
+            });
+        }
+    }
+
+    async fn halt(&self, order: &Order) {
+        if let Err(error) = self.provider.halt(&order.agent).await {
+            tracing::warn!(agent = %order.agent, %error, "cannot halt the sandbox");
+        }
+    }
+}
+
+impl Watch {
+    fn over(sandbox: Sandbox) -> Self {
+        Self { sandbox, tasks: Tasks::default(), obeyed: None, last: None, silent_since: None, checks: 0 }
+    }
+
+    /// It was seen to live until just now, so it ran on from its last reading as its lease allowed.
+    fn loss(&self, error: Error) -> Loss {
+        let at = now();
+        let ran = self.last.zip(self.obeyed).map_or(Span::ZERO, |(last, (_, until))| {
+            if last.frozen { last.ran } else { last.ran + (at.min(until) - last.at) }
+        });
+        Loss { error, at, ran }
+    }
+}
+
+/// Giving the same order again changes nothing, so this is the health check too.
+async fn obey(guest: &Guest, order: &Order, patience: Duration) -> Result<Reading, Error> {
+    let answer = match order.want {
+        Want::Stop { kill_at } => guest.stop(order.sequence, kill_at).await,
+        _ => timeout(patience, guest.lease(order.sequence, runs_until(order)))
+            .await
+            .unwrap_or_else(|_| Err(GuestError::Unreachable("no answer".into()))),
+    };
+    Ok(answer?)
+}
+
+fn runs_until(order: &Order) -> Timestamp {
+    match order.want {
+        Want::Run { until } | Want::Stop { kill_at: until } => until,
+        Want::Paused | Want::Down | Want::Removed => Timestamp::EPOCH,
+    }
+}
+
+/// Enough to find a sandbox by.
+fn outline(order: &Order) -> Blueprint {
+    let (agent, incarnation) = (order.agent.clone(), order.incarnation);
+    Blueprint { agent, incarnation, isolation: order.offer.isolation, resources: order.spec.resources, checkout: None }
+}
+
+pub(super) async fn blueprint(site: &Site, provider: &dyn Provider, order: &Order) -> Result<Blueprint, Error> {
+    let Some(repo) = &order.spec.repo else { return Ok(outline(order)) };
+    let checkout = site.repos.lend(&order.agent, repo, provider.checkout_owner(order.offer.isolation)).await?;
+    Ok(Blueprint { checkout: Some(checkout), ..outline(order) })
+}

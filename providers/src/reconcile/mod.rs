@@ -1,0 +1,138 @@
+//! Makes the sandboxes what the orders say, and reports back.
+//!
+//! Each live agent has one keeper, which follows its newest order. A sandbox is removed only on an
+//! order, never because it is unknown.
+
+mod ending;
+mod keeper;
+mod tasks;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, SystemTime},
+};
+
+use async_trait::async_trait;
+use godel_events::{AgentId, Code, Error, Order, Report, TeamName, Timestamp, Usage};
+use tokio::{runtime::Handle, sync::watch};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use self::keeper::Keeper;
+use crate::{Blobs, Guest, Performer, Provider, Repos};
+
+const RETRY_AFTER: Duration = Duration::from_millis(500);
+
+/// Whoever gives the orders.
+#[async_trait]
+pub trait ControlPlane: Send + Sync + 'static {
+    /// Returns once the report is committed, and any order that follows from it has been given.
+    async fn report(&self, team: &TeamName, agent: &AgentId, report: Report) -> Result<(), Error>;
+
+    fn note_health(&self, agent: &AgentId, healthy: bool, usage: Option<Usage>);
+}
+
+pub struct Site {
+    /// This node's durable id.
+    pub node: String,
+    /// By the name of their runtime.
+    pub providers: BTreeMap<String, Arc<dyn Provider>>,
+    pub performer: Performer,
+    pub repos: Repos,
+    pub blobs: Blobs,
+    pub control: Arc<dyn ControlPlane>,
+    /// A guest that answers none of four checks in a row is given up.
+    pub health_interval: Duration,
+}
+
+#[derive(Clone)]
+pub struct Reconciler {
+    site: Arc<Site>,
+    keepers: Arc<Mutex<HashMap<AgentId, Post>>>,
+    runtime: Handle,
+    running: TaskTracker,
+    closing: CancellationToken,
+}
+
+/// How a keeper is reached.
+struct Post {
+    orders: watch::Sender<Arc<Order>>,
+    guest: watch::Receiver<Option<Guest>>,
+}
+
+impl Reconciler {
+    /// Keepers run on the runtime in which this is called.
+    pub fn new(site: Site) -> Self {
+        let (running, closing) = (TaskTracker::new(), CancellationToken::new());
+        Self { site: Arc::new(site), keepers: Arc::default(), runtime: Handle::current(), running, closing }
+    }
+
+    pub fn site(&self) -> &Site {
+        &self.site
+    }
+
+    /// Never waits, and may be called from any thread.
+    pub fn order(&self, order: Order) {
+        let mut keepers = self.keepers();
+        if let Some(post) = keepers.get(&order.agent) {
+            post.orders.send_replace(Arc::new(order));
+            return;
+        }
+        let agent = order.agent.clone();
+        let Some(provider) = self.site.providers.get(&order.offer.runtime).cloned() else {
+            return tracing::error!(%agent, runtime = order.offer.runtime, "the agent's runtime is not configured");
+        };
+        let ((orders, follow), (publish, guest)) = (watch::channel(Arc::new(order)), watch::channel(None));
+        keepers.insert(agent.clone(), Post { orders, guest });
+        let (keeper, this) = (Keeper::new(self.site.clone(), provider, follow, publish), self.clone());
+        let keep = async move {
+            this.closing.run_until_cancelled(keeper.run()).await;
+            this.keepers().remove(&agent);
+        };
+        self.running.spawn_on(keep, &self.runtime);
+    }
+
+    /// Waits while the agent has no sandbox, as when it is starting.
+    pub async fn guest(&self, agent: &AgentId) -> Result<Guest, Error> {
+        let ended = || Error::new(Code::Conflict, format_args!("agent {agent} has ended"));
+        let mut guest = self.keepers().get(agent).ok_or_else(ended)?.guest.clone();
+        let guest = guest.wait_for(Option::is_some).await.map(|guest| guest.clone());
+        guest.ok().flatten().ok_or_else(ended)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.keepers().is_empty()
+    }
+
+    /// Lets go of the sandboxes, which live on.
+    pub async fn close(&self) {
+        self.closing.cancel();
+        self.running.close();
+        self.running.wait().await;
+    }
+
+    fn keepers(&self) -> MutexGuard<'_, HashMap<AgentId, Post>> {
+        self.keepers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Site {
+    /// Tries until the report is committed, or the agent is known to have ended.
+    async fn deliver(&self, order: &Order, report: Report) {
+        loop {
+            match self.control.report(&order.team, &order.agent, report.clone()).await {
+                Err(error) if error.code != Code::NotFound => tokio::time::sleep(RETRY_AFTER).await,
+                _ => return,
+            }
+        }
+    }
+}
+
+fn now() -> Timestamp {
+    SystemTime::now().into()
+}
+
+/// Keeps text from a sandbox or a tool from swelling a record.
+fn brief(error: &Error) -> String {
+    error.message[..error.message.floor_char_boundary(1000)].into()
+}
