@@ -5,6 +5,7 @@ mod guest;
 mod output;
 mod perform;
 mod provider;
+mod reconcile;
 mod repo;
 mod seal;
 mod worktree;
@@ -14,6 +15,7 @@ pub use guest::{ByteStream, Channel, Guest, GuestError, Process, Progress, Readi
 pub use output::{Chunk, Head, Outputs};
 pub use perform::Performer;
 pub use provider::{Blueprint, Provider, Sandbox};
+pub use reconcile::{ControlPlane, Reconciler, Site};
 pub use repo::Repos;
 pub use seal::Sealer;
 pub use worktree::{Diagnosis, Finding, Status, Worktree, WorktreeSettings, diagnose};

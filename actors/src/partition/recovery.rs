@@ -34,27 +34,33 @@ impl From<godel_journal::Error> for Unreadable {
 }
 
 pub(super) fn recover(context: &Context) -> Result<Recovered, Unreadable> {
+    let writer = context.journal.claim(context.number)?;
+    let end = context.journal.end(context.number)?;
+    let (checkpoints, saved, dirty) = catch_up(context, end).or_else(|Unreadable(error)| {
+        if error.retryable {
+            return Err(Unreadable(error));
+        }
+        // A record does not fit. Reading from the start tells whether the checkpoint was at fault.
+        Checkpoints::discard(&context.checkpoints);
+        catch_up(context, end)
+    })?;
+    Ok(Recovered { writer, checkpoints, saved, dirty })
+}
+
+fn catch_up(context: &Context, end: Position) -> Result<(Checkpoints, Saved, Dirty), Unreadable> {
     let (journal, partition): (&dyn Journal, _) = (&*context.journal, context.number);
-    let writer = journal.claim(partition)?;
-    let end = journal.end(partition)?;
     let unusable = |cause| Unreadable(Error::new(Code::Unavailable, format_args!("cannot keep checkpoints: {cause}")));
     let (mut checkpoints, mut saved) = Checkpoints::open(&context.checkpoints, journal.id(), end).map_err(unusable)?;
-    let (mut dirty, began_at) = (Dirty::default(), saved.position);
+    let mut dirty = Dirty::default();
 
     while saved.position < end {
         let stride = (saved.position, end.min(Position(saved.position.0 + POSITIONS_PER_STRIDE)));
         saved.position = godel_journal::replay(journal, partition, stride, |bytes| {
             let record = Record::decode(bytes).map_err(Unreadable)?;
-            if let Err(misfit) = saved.state.replay(&record) {
-                // The next try tells whether the checkpoint was at fault, or the journal is.
-                if began_at > Position::default() {
-                    Checkpoints::discard(&context.checkpoints);
-                }
-                return Err(Unreadable(misfit));
-            }
+            saved.state.replay(&record).map_err(Unreadable)?;
             saved.answers.note(&record);
             dirty.note(&record);
-            Ok(())
+            Ok::<_, Unreadable>(())
         })?;
         if dirty.records >= RECORDS_BETWEEN_SAVES
             && checkpoints.save(saved.position, &changes(&saved.state, &dirty), &saved.answers.unsaved, now()).is_ok()
@@ -63,7 +69,7 @@ pub(super) fn recover(context: &Context) -> Result<Recovered, Unreadable> {
             saved.answers.unsaved.clear();
         }
     }
-    Ok(Recovered { writer, checkpoints, saved, dirty })
+    Ok((checkpoints, saved, dirty))
 }
 
 fn changes(state: &State, dirty: &Dirty) -> Changes {

@@ -57,7 +57,8 @@ async fn salvage_once(site: &Site, provider: &dyn Provider, order: &Order) -> Sa
         Ok(salvage)
     };
     patiently(attempt).await.unwrap_or_else(|error| {
-        let warning = format!("its work could not be collected, so its files stay in the data folder: {}", brief(&error));
+        let warning =
+            format!("its work could not be collected, so its files stay in the data folder: {}", brief(&error));
         Salvage { remains: Remains { warnings: vec![warning], ..Remains::default() }, keeps_files: true }
     })
 }
@@ -65,9 +66,14 @@ async fn salvage_once(site: &Site, provider: &dyn Provider, order: &Order) -> Sa
 /// A fresh sandbox on the agent's files, at no charge. The host itself never reads those files.
 async fn workbench(site: &Site, provider: &dyn Provider, order: &Order) -> Result<Guest, Error> {
     let (own, least) = (order.spec.resources, Resources::default());
-    let resources =
-        Resources { cpu: own.cpu.max(least.cpu), memory: own.memory.max(least.memory), pids: own.pids.max(least.pids), ..own };
-    let blueprint = Blueprint { incarnation: order.incarnation + 1, resources, ..blueprint(site, provider, order).await? };
+    let resources = Resources {
+        cpu: own.cpu.max(least.cpu),
+        memory: own.memory.max(least.memory),
+        pids: own.pids.max(least.pids),
+        ..own
+    };
+    let blueprint =
+        Blueprint { incarnation: order.incarnation + 1, resources, ..blueprint(site, provider, order).await? };
     provider.halt(&order.agent).await?;
     let guest = provider.create(&blueprint).await?.guest;
     guest.lease(order.sequence, now() + WORKBENCH_LEASE).await?;

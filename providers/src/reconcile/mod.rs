@@ -9,7 +9,7 @@ mod tasks;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     time::{Duration, SystemTime},
 };
 
@@ -49,6 +49,7 @@ pub struct Site {
 pub struct Reconciler {
     site: Arc<Site>,
     keepers: Arc<Mutex<HashMap<AgentId, Post>>>,
+    stranded: Arc<OnceLock<(AgentId, String)>>,
     runtime: Handle,
     running: TaskTracker,
     closing: CancellationToken,
@@ -64,7 +65,14 @@ impl Reconciler {
     /// Keepers run on the runtime in which this is called.
     pub fn new(site: Site) -> Self {
         let (running, closing) = (TaskTracker::new(), CancellationToken::new());
-        Self { site: Arc::new(site), keepers: Arc::default(), runtime: Handle::current(), running, closing }
+        Self {
+            site: Arc::new(site),
+            keepers: Arc::default(),
+            stranded: Arc::default(),
+            runtime: Handle::current(),
+            running,
+            closing,
+        }
     }
 
     pub fn site(&self) -> &Site {
@@ -80,7 +88,7 @@ impl Reconciler {
         }
         let agent = order.agent.clone();
         let Some(provider) = self.site.providers.get(&order.offer.runtime).cloned() else {
-            return tracing::error!(%agent, runtime = order.offer.runtime, "the agent's runtime is not configured");
+            return drop(self.stranded.set((agent, order.offer.runtime)));
         };
         let ((orders, follow), (publish, guest)) = (watch::channel(Arc::new(order)), watch::channel(None));
         keepers.insert(agent.clone(), Post { orders, guest });
@@ -98,6 +106,11 @@ impl Reconciler {
         let mut guest = self.keepers().get(agent).ok_or_else(ended)?.guest.clone();
         let guest = guest.wait_for(Option::is_some).await.map(|guest| guest.clone());
         guest.ok().flatten().ok_or_else(ended)
+    }
+
+    /// An agent whose runtime is not among the providers, and that runtime.
+    pub fn stranded(&self) -> Option<&(AgentId, String)> {
+        self.stranded.get()
     }
 
     pub fn is_idle(&self) -> bool {

@@ -1,0 +1,46 @@
+//! Where a node keeps what.
+
+use std::{
+    fs::DirBuilder,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Context;
+
+#[derive(Clone, Debug)]
+pub struct DataDir(PathBuf);
+
+impl DataDir {
+    pub(super) fn at(root: PathBuf) -> Self {
+        Self(root)
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.0.join("node.sock")
+    }
+
+    /// Of a node in the background.
+    pub fn log(&self) -> PathBuf {
+        self.0.join("node.log")
+    }
+
+    pub fn create(&self) -> anyhow::Result<()> {
+        create_private(&self.0)
+    }
+
+    /// A folder within it, made if need be. Each is private, even if the data folder is not.
+    pub fn folder(&self, name: &str) -> anyhow::Result<PathBuf> {
+        let folder = self.0.join(name);
+        create_private(&folder).map(|()| folder)
+    }
+}
+
+fn create_private(folder: &Path) -> anyhow::Result<()> {
+    let unusable = || format!("cannot create {}; free some space or choose another GODEL_DATA_DIR", folder.display());
+    DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(unusable)
+}

@@ -1,0 +1,160 @@
+//! The configuration file.
+
+use std::{
+    env, fs,
+    path::{self, Path, PathBuf},
+};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use godel_events::{Cpu, Money, Price, Resources, Size, Span, TeamName};
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::Address;
+
+const HIGHEST_PRICE: Money = Money::from_nanos(10_000 * 1_000_000_000);
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub(super) struct File {
+    pub data_dir: Option<PathBuf>,
+    pub listen: Option<Address>,
+    pub idle_exit: Option<Span>,
+    pub health_interval: Option<Span>,
+    pub keep_output: Option<Size>,
+    pub host_roots: Vec<PathBuf>,
+    pub defaults: Defaults,
+    pub providers: IndexMap<String, Runtime>,
+}
+
+/// For an agent that does not say.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Defaults {
+    cpu: Cpu,
+    memory: Size,
+    disk: Option<Size>,
+    pids: u32,
+    pub timeout: Span,
+    pub grace: Span,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Runtime {
+    pub kind: RuntimeKind,
+    pub price: Price,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RuntimeKind {
+    #[default]
+    Worktree,
+}
+
+impl Default for Defaults {
+    fn default() -> Self {
+        let Resources { cpu, memory, pids, disk } = Resources::default();
+        Self { cpu, memory, disk, pids, timeout: Span::HOUR, grace: Span::from_secs(5) }
+    }
+}
+
+impl Defaults {
+    pub fn resources(self) -> Resources {
+        Resources { cpu: self.cpu, memory: self.memory, pids: self.pids, disk: self.disk }
+    }
+}
+
+impl File {
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        let unreadable = || format!("cannot read the configuration file {}", path.display());
+        let bytes = fs::read(path).with_context(unreadable)?;
+        let mut file = Self::parse(&bytes).with_context(|| path.display().to_string())?;
+        let folder = path::absolute(path)?.with_file_name("");
+        for named in file.data_dir.iter_mut().chain(&mut file.host_roots) {
+            *named = match (named.strip_prefix("~"), env::home_dir()) {
+                (Ok(rest), Some(home)) => home.join(rest),
+                _ => folder.join(&named),
+            };
+        }
+        Ok(file)
+    }
+
+    fn parse(bytes: &[u8]) -> anyhow::Result<Self> {
+        let text = decode(bytes)?;
+        let line = |error: &toml::de::Error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            before.matches('\n').count() + 1
+        };
+        let document = toml::Deserializer::parse(&text)
+            .map_err(|error| anyhow!("line {}: this is not TOML: {}", line(&error), error.message()))?;
+        let file: Self = serde_path_to_error::deserialize(document)
+            .map_err(|error| anyhow!("line {}: {}: {}", line(error.inner()), error.path(), error.inner().message()))?;
+        file.check()?;
+        Ok(file)
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
+        self.defaults.resources().check("defaults")?;
+        ensure!(Span::TIMEOUTS.contains(&self.defaults.timeout), "defaults.timeout: use 1ms to 365d");
+        ensure!(self.defaults.grace <= Span::HOUR, "defaults.grace: use 0s to 1h");
+        for (name, Runtime { price, .. }) in &self.providers {
+            // It names a folder and a metric's label, as a team's name does.
+            let is_plain = name.parse::<TeamName>().is_ok();
+            ensure!(
+                is_plain,
+                "providers.{name}: a runtime's name has only letters, digits, dots, dashes and underscores"
+            );
+            let is_sane = price.cpu_hour.max(price.gib_hour) <= HIGHEST_PRICE;
+            ensure!(is_sane, "providers.{name}.price: use up to {HIGHEST_PRICE} dollars an hour");
+        }
+        Ok(())
+    }
+}
+
+/// Editors on Windows add a byte order mark, and PowerShell writes UTF-16.
+fn decode(bytes: &[u8]) -> anyhow::Result<String> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.into()).ok(),
+    };
+    let Some(text) = text else { bail!("this is not UTF-8 text; save it as UTF-8") };
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_read_however_it_was_saved() {
+        let text = "listen = 7421\r\n[providers.z]\r\nprice = { cpu_hour = 0.1 }\r\n[providers.a]\r\n";
+        let utf16: Vec<u8> = "\u{feff}".encode_utf16().chain(text.encode_utf16()).flat_map(u16::to_le_bytes).collect();
+        for bytes in [text.as_bytes(), format!("\u{feff}{text}").as_bytes(), &utf16] {
+            let file = File::parse(bytes).unwrap();
+            assert_eq!(file.listen.unwrap().0.to_string(), "127.0.0.1:7421");
+            assert_eq!(Vec::from_iter(file.providers.keys()), ["z", "a"]);
+            assert_eq!(file.providers["z"].price.cpu_hour.to_string(), "0.10");
+        }
+    }
+
+    #[test]
+    fn a_refusal_names_the_setting_and_what_it_accepts() {
+        for (text, setting, accepted) in [
+            ("\nlisen = 1", "line 2: lisen", "`listen`"),
+            ("[providers.a]\nprice = { cpu_hour = -1 }", "providers.a.price.cpu_hour", "zero or more"),
+            ("[providers.a]\nprice = { cpu_hour = nan }", "providers.a.price.cpu_hour", "$25"),
+            ("[providers.a]\nkind = 'docker'", "providers.a.kind", "`worktree`"),
+            ("[providers.'../a']", "providers.../a", "letters"),
+            ("[defaults]\nmemory = 512", "defaults.memory", "16Mi"),
+        ] {
+            let message = File::parse(text.as_bytes()).err().unwrap().to_string();
+            assert!(message.contains(setting) && message.contains(accepted), "{message}");
+        }
+    }
+}

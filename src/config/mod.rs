@@ -1,0 +1,135 @@
+//! Settings: from flags, then `GODEL_*` variables, then a TOML file. None is required.
+
+mod data_dir;
+mod file;
+
+use std::{
+    env,
+    fmt::Display,
+    net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
+    path::{self, PathBuf},
+    str::FromStr,
+};
+
+use anyhow::{Context, anyhow, ensure};
+pub use data_dir::DataDir;
+pub use file::{Defaults, Runtime, RuntimeKind};
+use godel_events::{Size, Span};
+use serde::Serialize;
+
+use self::file::File;
+
+#[derive(Clone, Debug, Default)]
+pub struct Flags {
+    pub data_dir: Option<PathBuf>,
+    pub config: Option<PathBuf>,
+    pub listen: Option<String>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Config {
+    #[serde(skip)]
+    pub data_dir: DataDir,
+    pub listen: Option<SocketAddr>,
+    /// How long a background node waits, with nothing to do, before it exits.
+    pub idle_exit: Span,
+    pub health_interval: Span,
+    /// Of each exec.
+    pub keep_output: Size,
+    /// The folders in which a team's key may name a repository.
+    pub host_roots: Vec<PathBuf>,
+    pub defaults: Defaults,
+    /// By name, in order of preference.
+    pub runtimes: Vec<(String, Runtime)>,
+    /// Takes the place of the one in the data folder.
+    pub installation_key: Option<[u8; 32]>,
+}
+
+impl Config {
+    pub fn load(flags: Flags) -> anyhow::Result<Self> {
+        let file = match flags.config.or_else(|| path_variable("GODEL_CONFIG")) {
+            Some(path) => File::read(&path)?,
+            None => File::default(),
+        };
+        let data_dir = flags.data_dir.or_else(|| path_variable("GODEL_DATA_DIR")).or(file.data_dir);
+        let listen = match flags.listen {
+            Some(flag) => Some(flag.parse().map_err(|problem| anyhow!("--listen: {problem}"))?),
+            None => variable("GODEL_LISTEN")?.or(file.listen),
+        };
+        let config = Self {
+            data_dir: DataDir::at(path::absolute(data_dir.map_or_else(default_data_dir, Ok)?)?),
+            listen: listen.map(|Address(address)| address),
+            idle_exit: variable("GODEL_IDLE_EXIT")?.or(file.idle_exit).unwrap_or(Span::MINUTE * 5),
+            health_interval: variable("GODEL_HEALTH_INTERVAL")?.or(file.health_interval).unwrap_or(Span::SECOND * 30),
+            keep_output: variable("GODEL_KEEP_OUTPUT")?.or(file.keep_output).unwrap_or(Size::from_mib(1024)),
+            host_roots: file.host_roots,
+            defaults: file.defaults,
+            runtimes: match Vec::from_iter(file.providers) {
+                none if none.is_empty() => vec![("worktree".into(), Runtime::default())],
+                runtimes => runtimes,
+            },
+            installation_key: variable("GODEL_INSTALLATION_KEY")?.map(|InstallationKey(key)| key),
+        };
+        let checkable = Span::from_millis(100)..=Span::HOUR;
+        ensure!(checkable.contains(&config.health_interval), "health_interval: use 100ms to 1h, such as 30s");
+        ensure!(config.keep_output >= Size::from_mib(1), "keep_output: use 1Mi or more, such as 1Gi");
+        Ok(config)
+    }
+
+    /// Tells whether a running node has these settings.
+    pub fn digest(&self) -> String {
+        blake3::hash(&serde_json::to_vec(self).unwrap_or_default()).to_hex()[..16].into()
+    }
+}
+
+/// `HOST:PORT`, or a port alone for loopback.
+#[derive(serde::Deserialize)]
+#[serde(try_from = "toml::Value")]
+struct Address(SocketAddr);
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let address = match text.trim().trim_start_matches(':').parse() {
+            Ok(port) => Some((Ipv4Addr::LOCALHOST, port).into()),
+            Err(_) => text.trim().trim_start_matches("http://").to_socket_addrs().ok().and_then(Iterator::min),
+        };
+        address.map(Self).ok_or_else(|| format!("`{text}` is not an address; use HOST:PORT, such as 127.0.0.1:7420"))
+    }
+}
+
+impl TryFrom<toml::Value> for Address {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        value.as_str().map_or_else(|| value.to_string().parse(), str::parse)
+    }
+}
+
+pub struct InstallationKey(pub [u8; 32]);
+
+impl FromStr for InstallationKey {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let key = hex::decode(text.trim()).ok().and_then(|bytes| bytes.try_into().ok());
+        key.map(Self).ok_or("expected 64 hex digits, such as `openssl rand -hex 32` prints")
+    }
+}
+
+/// An empty variable counts as unset.
+fn variable<T: FromStr<Err: Display>>(name: &str) -> anyhow::Result<Option<T>> {
+    let value = env::var_os(name).filter(|value| !value.is_empty());
+    value.map(|value| value.to_string_lossy().parse().map_err(|problem| anyhow!("{name}: {problem}"))).transpose()
+}
+
+fn path_variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn default_data_dir() -> anyhow::Result<PathBuf> {
+    let xdg = path_variable("XDG_DATA_HOME").filter(|folder| folder.is_absolute());
+    let shared = xdg.or_else(|| Some(env::home_dir()?.join(".local/share")));
+    Ok(shared.context("there is no home folder to keep data in; set GODEL_DATA_DIR")?.join("godel"))
+}

@@ -1,0 +1,101 @@
+//! Who is asking, and what they may see and name.
+
+use std::path::Path;
+
+use godel_events::{AgentName, Code, Error, Principal, Repo, TeamName};
+use godel_projections::AgentView;
+use godel_providers::Repos;
+
+use super::{Node, now};
+
+const KEY_PREFIX: &str = "godel_";
+
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub principal: Principal,
+    /// `None` for an administrator.
+    pub team: Option<TeamName>,
+}
+
+impl Caller {
+    /// The data folder's owner.
+    pub fn admin() -> Self {
+        Self { principal: Principal::Admin, team: None }
+    }
+
+    /// The team that a request is confined to, if any.
+    pub fn scope(&self, asked: Option<TeamName>) -> Result<Option<TeamName>, Error> {
+        match (&self.team, asked) {
+            (Some(own), Some(asked)) if asked != *own => {
+                Err(Error::new(Code::Forbidden, format_args!("team: this key is for team {own} only")))
+            }
+            (own, asked) => Ok(asked.or_else(|| own.clone())),
+        }
+    }
+
+    pub fn require_admin(&self, to_do: &str) -> Result<(), Error> {
+        match &self.team {
+            None => Ok(()),
+            Some(team) => {
+                let message = format!("only the administrator may {to_do}, and this key is team {team}'s");
+                Err(Error::new(Code::Forbidden, message))
+            }
+        }
+    }
+}
+
+pub(super) fn mint_secret() -> String {
+    format!("{KEY_PREFIX}{}", hex::encode(rand::random::<[u8; 20]>()))
+}
+
+/// A secret is 160 random bits, so a fast hash is enough. The prefix is only a label.
+pub(super) fn hash_of(secret: &str) -> String {
+    blake3::hash(secret.trim().trim_start_matches(KEY_PREFIX).as_bytes()).to_string()
+}
+
+impl Node {
+    pub async fn authenticate(&self, secret: &str) -> Result<Caller, Error> {
+        let unknown = || Error::new(Code::Unauthorized, "this key is unknown or revoked; `godel key create` makes one");
+        let key = self.projections.key_by_hash(&hash_of(secret)).await?.ok_or_else(unknown)?;
+        Ok(Caller { principal: Principal::Key(key.id), team: key.team })
+    }
+
+    /// Another team's agent is as unknown as one that never was.
+    pub async fn find_agent(
+        &self,
+        caller: &Caller,
+        team: Option<TeamName>,
+        agent: &AgentName,
+    ) -> Result<AgentView, Error> {
+        let found = self.projections.agent(caller.scope(team)?.as_ref(), agent, now()).await?;
+        found.ok_or_else(|| Error::new(Code::NotFound, format_args!("there is no agent {agent}; see `godel ls --all`")))
+    }
+
+    /// Checks the path before git is run there, and the repository that git finds after.
+    pub(super) async fn open_repo(&self, caller: &Caller, path: &Path) -> Result<Repo, Error> {
+        if path.is_relative() {
+            return Err(Error::invalid("data.repo", "expected an absolute path on the node's host"));
+        }
+        self.check_host_path(caller, path)?;
+        let repo = Repos::inspect(path).await?;
+        self.check_host_path(caller, Path::new(&repo.path)).map(|()| repo)
+    }
+
+    fn check_host_path(&self, caller: &Caller, path: &Path) -> Result<(), Error> {
+        let real = path.canonicalize().ok();
+        let is_in = |root: &Path| {
+            real.as_ref().zip(root.canonicalize().ok()).is_some_and(|(real, root)| real.starts_with(root))
+        };
+        if !self.config.host_roots.iter().any(|root| is_in(root)) {
+            caller.require_admin("name a path outside the node's `host_roots`")?;
+        }
+        if is_in(&self.config.data_dir.root().join("sandboxes")) {
+            let fix = "bring an agent's work out with `godel pull`";
+            return Err(Error::new(
+                Code::Forbidden,
+                format_args!("data.repo: agents write there, so git is not run there; {fix}"),
+            ));
+        }
+        Ok(())
+    }
+}

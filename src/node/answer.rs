@@ -1,0 +1,71 @@
+//! Completes answers with what the actors do not have: stored bytes, and agents that have ended.
+
+use base64::prelude::*;
+use godel_events::{AgentId, Answer, Blob, Code, Error, TaskId, TeamName, request::Action};
+use godel_projections::AgentView;
+use godel_providers::Head;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Node, now};
+
+const MAX_INLINE_OUTPUT_BYTES: usize = 64 << 10;
+const MAX_INLINE_FILE_BYTES: u64 = 512 << 10;
+
+impl Node {
+    pub(super) async fn with_content(&self, team: &TeamName, action: &Action, mut result: Value) -> Answer {
+        match action {
+            Action::Run(_) | Action::Exec(_) => {
+                let head = match (AgentId::deserialize(&result["agent"]), TaskId::deserialize(&result["exec"])) {
+                    (Ok(agent), Ok(exec)) => self.outputs.head(team, &agent, &exec, MAX_INLINE_OUTPUT_BYTES).await?,
+                    _ => Head { stdout: Vec::new(), stderr: Vec::new(), truncated: false },
+                };
+                inline(&mut result, "stdout", &head.stdout);
+                inline(&mut result, "stderr", &head.stderr);
+                result["truncated"] = head.truncated.into();
+            }
+            Action::ReadFile(_) => {
+                let blob = Blob::deserialize(&result).map_err(Error::internal)?;
+                result["truncated"] = (blob.bytes > MAX_INLINE_FILE_BYTES).into();
+                if blob.bytes <= MAX_INLINE_FILE_BYTES {
+                    inline(&mut result, "content", &self.blobs.get_bytes(team, &blob).await?);
+                }
+            }
+            _ => {}
+        }
+        Ok(result)
+    }
+
+    /// Stopping an agent that has ended, or pulling its work, has nothing left to do. `None` if it
+    /// has not ended.
+    pub(super) async fn answer_for_ended(&self, action: &Action, agent: &AgentView) -> Option<Answer> {
+        let agent = self.projections.agent(None, &agent.id.clone().into(), now()).await.ok()??;
+        let AgentView {
+            id, state, reason, message, exec, exit_code, cost, ran, usage, branch, outputs, warnings, ..
+        } = &agent;
+        state.has_ended().then(|| match action {
+            Action::Stop(_) => Ok(json!({
+                "agent": id, "state": state, "reason": reason, "message": message, "exec": exec, "exit_code": exit_code,
+                "cost": cost, "ran": ran, "usage": usage, "branch": branch, "outputs": outputs, "warnings": warnings,
+            })),
+            Action::Pull(_) if branch.is_some() => Ok(json!({ "agent": id, "branch": branch })),
+            Action::Pull(_) => {
+                Err(Error::new(Code::Conflict, format_args!("agent {id} has ended, and left no branch")))
+            }
+            _ => Err(has_ended(&agent)),
+        })
+    }
+}
+
+pub(super) fn has_ended(agent: &AgentView) -> Error {
+    let why = agent.message.as_ref().or(agent.reason.as_ref()).map_or("", String::as_str);
+    Error::new(Code::Conflict, format_args!("agent {} has ended ({why}); start another", agent.id))
+}
+
+/// As text, and beside it in base64 if the text is not exact.
+fn inline(result: &mut Value, field: &str, bytes: &[u8]) {
+    result[field] = String::from_utf8_lossy(bytes).into();
+    if str::from_utf8(bytes).is_err() {
+        result[format!("{field}_base64")] = BASE64_STANDARD.encode(bytes).into();
+    }
+}

@@ -1,0 +1,219 @@
+//! From a client's request to a command: who may ask, which agent is meant, and what stays out of
+//! the log.
+
+use std::{collections::BTreeMap, path::Path};
+
+use base64::prelude::*;
+use godel_events::{
+    AgentCommand, AgentId, Answer, Code, Command, CommandId, Envelope, Error, Exec, Header, Isolation, Key, KeyCommand,
+    KeyId, Reply, Spawn, Spec, Stdin, Task, TaskId, TeamName, TeamPatch, Work,
+    request::{self, Action, Launch, Request},
+};
+use godel_projections::AgentView;
+
+use super::{
+    Caller, Node,
+    access::{hash_of, mint_secret},
+    now,
+};
+
+/// A request that may go ahead.
+struct Prepared {
+    team: TeamName,
+    command: Command,
+    /// Of a new key. It is in no record, so only the first reply can have it.
+    secret: Option<(KeyId, String)>,
+}
+
+impl Node {
+    /// Answers once the command is committed or, with `wait`, once its effect is done.
+    pub async fn submit(&self, caller: &Caller, mut request: Request, wait: bool) -> Reply {
+        let id = request.id.take().unwrap_or_else(|| CommandId::mint(rand::random()));
+        let answer = self.carry_out(caller, &id, &mut request, wait).await;
+        let outcome = answer.as_ref().map_or_else(|error| error.code.as_str(), |_| "ok");
+        metrics::counter!("godel_commands_total", "type" => request.action.kind(), "outcome" => outcome).increment(1);
+        Reply::new(Some(id), request.team, answer)
+    }
+
+    /// Fills in the request's team as soon as that is known.
+    async fn carry_out(&self, caller: &Caller, id: &CommandId, request: &mut Request, wait: bool) -> Answer {
+        request.check()?;
+        request.team = caller.scope(request.team.clone())?;
+        let agent = match request.action.agent() {
+            Some(name) => Some(self.find_agent(caller, request.team.clone(), name).await?),
+            None => None,
+        };
+        let Prepared { team, command, secret } = self.prepare(caller, request, agent.as_ref()).await?;
+        request.team = if team.is_system() { request.team.take() } else { Some(team.clone()) };
+
+        let header = Header {
+            id: id.clone(),
+            kind: request.action.kind().into(),
+            fingerprint: self
+                .sealer
+                .fingerprint(&serde_json::to_vec(&(&request.team, &request.action)).unwrap_or_default()),
+            traceparent: request.traceparent.clone(),
+        };
+        let envelope =
+            Envelope { team: team.clone(), principal: caller.principal.clone(), header: Some(header), command };
+        let mut result = match (self.partition.submit(envelope, wait).await, agent) {
+            (Err(error), Some(agent)) if error.code == Code::NotFound => {
+                return self.answer_for_ended(&request.action, &agent).await.unwrap_or(Err(error));
+            }
+            (answer, _) => answer?,
+        };
+        if let Some((_, secret)) = secret.filter(|(key, _)| result["id"] == key.as_str()) {
+            result["key"] = secret.into();
+        }
+        if wait { self.with_content(&team, &request.action, result).await } else { Ok(result) }
+    }
+
+    async fn prepare(&self, caller: &Caller, request: &Request, agent: Option<&AgentView>) -> Result<Prepared, Error> {
+        let team =
+            agent.map(|agent| &agent.team).or(request.team.as_ref()).cloned().unwrap_or_else(TeamName::default_team);
+        let task = |work| AgentCommand::Perform(Task { id: TaskId::mint(rand::random()), work });
+        let for_team = |command| Ok(Prepared { team: team.clone(), command, secret: None });
+        let command = match &request.action {
+            Action::Spawn(launch) | Action::Run(launch) => return for_team(self.spawn(caller, &team, launch).await?),
+            Action::SetTeam(patch) => return for_team(self.set_team(caller, patch)?),
+            Action::CreateKey(key) => return self.create_key(caller, request.team.clone(), key.name.clone()).await,
+            Action::RevokeKey(revoke) => return self.revoke_key(caller, &revoke.key).await,
+            Action::Exec(exec) => task(Work::Exec(self.exec(&team, exec).await?)),
+            Action::ReadFile(read) => task(Work::Read { path: read.path.clone() }),
+            Action::WriteFile(write) => task(self.write(&team, write).await?),
+            Action::Pull(_) => task(Work::Pull),
+            Action::Stop(stop) => AgentCommand::Stop { grace: stop.grace },
+            Action::Pause(_) => AgentCommand::Pause,
+            Action::Resume(resume) => AgentCommand::Resume { budget: resume.budget },
+            Action::Extend(extend) => AgentCommand::Extend { by: extend.by },
+        };
+        let agent = agent.ok_or_else(|| Error::invalid("data.agent", "expected an agent's id or name"))?;
+        for_team(Command::Agent(agent.id.clone(), command))
+    }
+
+    async fn spawn(&self, caller: &Caller, team: &TeamName, launch: &Launch) -> Result<Command, Error> {
+        if launch.isolation == Some(Isolation::None) {
+            caller.require_admin("ask for `--isolation none`")?;
+        }
+        launch.runtime.iter().try_for_each(|runtime| self.check_runtime("data.runtime", runtime))?;
+        let offers = self.working_offers(launch)?;
+        let repo = match &launch.repo {
+            Some(path) => Some(self.open_repo(caller, Path::new(path)).await?),
+            None => None,
+        };
+        let stdin = self.stdin(team, launch.stdin.as_deref(), launch.interactive).await?;
+        let job =
+            Exec { argv: launch.argv.clone(), cwd: launch.cwd.clone(), stdin, tty: launch.tty, ..Exec::default() };
+        let defaults = self.config.defaults;
+        let spec = Spec {
+            name: launch.name.clone(),
+            resources: launch.resources(defaults.resources()),
+            timeout: launch.timeout.unwrap_or(defaults.timeout),
+            grace: launch.grace.unwrap_or(defaults.grace),
+            restart: launch.restart.unwrap_or_default(),
+            budget: launch.budget,
+            labels: launch.labels.clone(),
+            env: self.sealer.seal(&launch.env),
+            repo,
+            job: Some(job).filter(|job| !job.argv.is_empty()),
+            outputs: launch.outputs.clone(),
+        };
+        Ok(Command::Spawn(Box::new(Spawn {
+            agent: AgentId::mint(team, rand::random()),
+            spec,
+            runtime: launch.runtime.clone(),
+            isolation: launch.isolation,
+            offers,
+            by_administrator: caller.team.is_none(),
+        })))
+    }
+
+    /// All offers, unless none of those that could be meant works on this host.
+    fn working_offers(&self, launch: &Launch) -> Result<Vec<godel_events::Offer>, Error> {
+        let providers: &BTreeMap<_, _> = &self.reconciler.site().providers;
+        let is_unconfined = launch.isolation == Some(Isolation::None);
+        let meant = self.offers.iter().filter(|offer| {
+            launch.runtime.as_ref().is_none_or(|runtime| offer.runtime == *runtime)
+                && (offer.isolation == Isolation::None) == is_unconfined
+        });
+        let checks = meant.map(|offer| providers[&offer.runtime].check(offer.isolation));
+        checks.reduce(|first, next| next.or(first)).unwrap_or(Ok(())).map(|()| self.offers.clone())
+    }
+
+    async fn exec(&self, team: &TeamName, exec: &request::Exec) -> Result<Exec, Error> {
+        Ok(Exec {
+            argv: exec.argv.clone(),
+            env: self.sealer.seal(&exec.env),
+            cwd: exec.cwd.clone(),
+            timeout: exec.timeout,
+            stdin: self.stdin(team, exec.stdin.as_deref(), exec.interactive).await?,
+            tty: exec.tty,
+        })
+    }
+
+    async fn stdin(&self, team: &TeamName, text: Option<&str>, interactive: bool) -> Result<Stdin, Error> {
+        Ok(match text {
+            Some(text) => Stdin::Stored(self.blobs.put(team, text.to_owned().into()).await?),
+            None if interactive => Stdin::Open,
+            None => Stdin::Empty,
+        })
+    }
+
+    async fn write(&self, team: &TeamName, write: &request::WriteFile) -> Result<Work, Error> {
+        let bytes = match &write.content_base64 {
+            Some(encoded) => {
+                BASE64_STANDARD.decode(encoded.split_ascii_whitespace().collect::<String>()).map_err(|cause| {
+                    Error::invalid("data.content_base64", format_args!("expected standard base64: {cause}"))
+                })?
+            }
+            None => write.content.clone().unwrap_or_default().into_bytes(),
+        };
+        Ok(Work::Write { path: write.path.clone(), content: self.blobs.put(team, bytes.into()).await? })
+    }
+
+    fn set_team(&self, caller: &Caller, patch: &TeamPatch) -> Result<Command, Error> {
+        caller.require_admin("set teams")?;
+        patch.runtimes.iter().flatten().try_for_each(|runtime| self.check_runtime("data.runtimes", runtime))?;
+        if patch.runtimes.as_ref().is_some_and(|runtimes| runtimes.len() > self.config.runtimes.len()) {
+            return Err(Error::invalid("data.runtimes", "name each runtime once"));
+        }
+        Ok(Command::SetTeam(patch.clone()))
+    }
+
+    fn check_runtime(&self, field: &str, runtime: &str) -> Result<(), Error> {
+        let names: Vec<&str> = self.config.runtimes.iter().map(|(name, _)| name.as_str()).collect();
+        if names.contains(&runtime) {
+            return Ok(());
+        }
+        Err(Error::invalid(
+            field,
+            format_args!("`{runtime:.64}` is not a configured runtime; use {}", names.join(", ")),
+        ))
+    }
+
+    async fn create_key(
+        &self,
+        caller: &Caller,
+        team: Option<TeamName>,
+        name: Option<String>,
+    ) -> Result<Prepared, Error> {
+        caller.require_admin("create keys")?;
+        if let Some(team) = &team
+            && self.projections.team(team, now()).await?.is_none()
+        {
+            let message = format!("there is no team {team}; create it with `godel team set {team}`");
+            return Err(Error::new(Code::NotFound, message));
+        }
+        let (id, secret) = (KeyId::mint(rand::random()), mint_secret());
+        let command = Command::Key(KeyCommand::Create(Key { id: id.clone(), team, name, hash: hash_of(&secret) }));
+        Ok(Prepared { team: TeamName::system(), command, secret: Some((id, secret)) })
+    }
+
+    async fn revoke_key(&self, caller: &Caller, id: &KeyId) -> Result<Prepared, Error> {
+        caller.require_admin("revoke keys")?;
+        if !self.projections.keys().await?.iter().any(|key| key.id == *id) {
+            return Err(Error::new(Code::NotFound, format_args!("there is no key {id}; see `godel key ls`")));
+        }
+        Ok(Prepared { team: TeamName::system(), command: Command::Key(KeyCommand::Revoke(id.clone())), secret: None })
+    }
+}

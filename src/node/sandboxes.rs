@@ -1,0 +1,54 @@
+//! What goes to and from a sandbox as a stream, past the log.
+
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use godel_events::{AgentCommand, AgentState, Code, Copied, Envelope, Error};
+use godel_projections::{AgentView, Health};
+use godel_providers::{ByteStream, Guest};
+use tokio::time::timeout;
+
+use super::{Caller, Node, answer::has_ended, now};
+
+const USAGE_PATIENCE: Duration = Duration::from_secs(2);
+
+impl Node {
+    /// Waits while the agent starts.
+    pub async fn guest(&self, agent: &AgentView) -> Result<Guest, Error> {
+        if agent.state.has_ended() { Err(has_ended(agent)) } else { self.reconciler.guest(&agent.id).await }
+    }
+
+    /// Leaves the last measurement standing if a new one takes too long.
+    pub async fn refresh_usage(&self, agent: &AgentView) {
+        if !matches!(agent.state, AgentState::Running | AgentState::Paused) {
+            return;
+        }
+        let measure = async { self.guest(agent).await.ok()?.usage().await.ok() };
+        if let Ok(usage @ Some(_)) = timeout(USAGE_PATIENCE, measure).await {
+            self.projections.note_health(&agent.id, Health { checked_at: now(), healthy: true, usage });
+        }
+    }
+
+    pub async fn diff(&self, agent: &AgentView) -> Result<ByteStream, Error> {
+        let id = &agent.id;
+        let conflict = |why| Err(Error::new(Code::Conflict, format_args!("agent {id} {why}")));
+        match (agent.state, &agent.branch) {
+            _ if agent.repo.is_none() => conflict("was started without --repo"),
+            (AgentState::Stopped | AgentState::Failed, Some(branch)) => self.blobs.get(&agent.team, &branch.diff).await,
+            (AgentState::Stopped | AgentState::Failed, None) => Ok(stream::empty().boxed()),
+            (AgentState::Paused, _) => conflict("is paused, so git cannot run in it; resume or stop it first"),
+            (AgentState::Stopping, _) => conflict("is stopping; ask again when it has ended").map_err(Error::retryable),
+            _ => self.reconciler.site().repos.diff(&self.guest(agent).await?, id).await,
+        }
+    }
+
+    /// The bytes have gone through by now, so a failure to note it fails nothing.
+    pub async fn note_copy(&self, caller: &Caller, agent: &AgentView, mut copied: Copied) {
+        copied.path.truncate(copied.path.floor_char_boundary(4096));
+        let note = Envelope::internal(agent.team.clone(), agent.id.clone(), AgentCommand::NoteCopy(copied));
+        if let Err(error) = self.partition.submit(Envelope { principal: caller.principal.clone(), ..note }, false).await
+        {
+            tracing::warn!(agent = %agent.id, %error, "a copy is missing from the journal");
+        }
+    }
+}
