@@ -102,7 +102,11 @@ fn page(db: &Connection, filter: &AgentFilter) -> Outcome<Vec<Agent>> {
     if only_live {
         only.add("live", []);
     }
-    let index = if only_live { "INDEXED BY live_agents" } else { "" };
+    let index = match filter.state {
+        _ if only_live => "INDEXED BY live_agents",
+        Some(_) => "INDEXED BY agents_by_state",
+        None => "",
+    };
     let sql = format!("SELECT agent FROM agents {index} {} ORDER BY created, team, sequence", only.clause());
     db.first_documents(&sql, only.params(), filter.limit.unwrap_or(MAX_PAGE).min(MAX_PAGE))
 }
