@@ -1,1 +1,12 @@
-fn main() {}
+//! The `godel` binary: a command line, and the node that it talks to.
+
+mod cli;
+mod client;
+mod config;
+mod http;
+mod node;
+
+fn main() -> std::process::ExitCode {
+    godel_guest::become_launcher_if_asked();
+    cli::main()
+}

@@ -1,0 +1,137 @@
+//! Listing, describing and changing agents.
+
+use anyhow::Context;
+use futures_util::TryStreamExt;
+use godel_events::{
+    AgentName, Enforced, Span,
+    request::{Action, Target},
+};
+use godel_projections::{AgentView, MAX_PAGE};
+use serde_json::json;
+
+use super::{
+    Session, history,
+    print::{self, dollars, or_dash, rough_size, row},
+    verdict,
+};
+
+pub async fn list(session: &Session, all: bool) -> anyhow::Result<()> {
+    let mut agents: Vec<AgentView> = Vec::new();
+    loop {
+        let query = (("team", session.team()), ("all", all), ("after", agents.last().map(|agent| agent.id.clone())));
+        let page: Vec<AgentView> = session.get("/agents", &query).await?;
+        let is_last = page.len() < MAX_PAGE;
+        agents.extend(page);
+        if is_last {
+            break;
+        }
+    }
+    session.present(&agents, |agents| {
+        let rows = agents.iter().map(|agent| {
+            let AgentView { id, team, cpu, memory, ran, .. } = agent;
+            let command = agent.argv.as_deref().map(|argv| format!("{:.40}", command_line(argv)));
+            row![
+                id,
+                or_dash(agent.name.as_ref()),
+                team,
+                state(agent),
+                cpu,
+                memory,
+                ran,
+                dollars(agent.cost),
+                or_dash(command)
+            ]
+        });
+        print::table(
+            [row!["ID", "NAME", "TEAM", "STATE", "CPU", "MEMORY", "RAN", "COST", "COMMAND"]].into_iter().chain(rows),
+        )
+    })
+}
+
+pub async fn show(session: &Session, name: &AgentName) -> anyhow::Result<()> {
+    let agent = session.agent(name).await?;
+    let events: Vec<_> = session.client().await?.events(None, Some(agent.id.clone()), false).try_collect().await?;
+    let mut whole = json!(agent);
+    whole["history"] = json!(events);
+    session.present(&whole, |_| {
+        // Leases are renewed all the time, and `godel events` has them.
+        let notable =
+            events.iter().filter(|event| !event.kind.starts_with("godel.lease.") && event.kind != "godel.cost.charged");
+        let history =
+            notable.map(|event| row![event.time, history::kind(event), event.principal, history::gist(event)]);
+        format!("{}\n{}", print::facts(facts(&agent)), print::table(history))
+    })
+}
+
+pub async fn wait(session: &Session, name: &AgentName) -> anyhow::Result<u8> {
+    let id = session.agent(name).await?.id;
+    let agent = session.get(&format!("/agents/{id}/wait"), &()).await?;
+    print::remark(verdict::summary(&agent));
+    session.present(&agent, |_| String::new()).map(|()| verdict::of_agent(&agent))
+}
+
+pub async fn change(session: &Session, action: Action) -> anyhow::Result<()> {
+    let result = session.command(action).await?;
+    let agent = session.agent(&serde_json::from_value(result["agent"].clone())?).await?;
+    match agent.time_left {
+        Some(left) => print::remark(format_args!("{} is {}, with {left} left", agent.id, agent.state)),
+        None => print::remark(verdict::summary(&agent)),
+    }
+    session.present(&agent, |_| String::new())
+}
+
+pub async fn pull(session: &Session, agent: AgentName) -> anyhow::Result<()> {
+    let result = session.command(Action::Pull(Target { agent })).await?;
+    let branch = result["branch"]["name"].as_str().context("the node named no branch")?;
+    session.present(&result, |_| format!("{branch}\n"))
+}
+
+fn state(agent: &AgentView) -> String {
+    agent.reason.as_ref().map_or(agent.state.to_string(), |reason| format!("{} ({reason})", agent.state))
+}
+
+fn facts(agent: &AgentView) -> Vec<(&'static str, Option<String>)> {
+    let (usage, enforcement) = (agent.usage, agent.enforcement);
+    let limit = |limit: Option<String>, how: Option<Enforced>, used: Option<String>| {
+        let parts = [limit.map(|limit| how.map_or(limit.clone(), |how| format!("{limit} ({how})"))), used];
+        Some(parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+    };
+    let cpu = usage.map(|usage| format!("used for {}", Span::from_millis(usage.cpu_millis)));
+    let memory =
+        usage.map(|it| format!("using {}, at most {}", rough_size(it.memory_bytes), rough_size(it.peak_memory_bytes)));
+    let disk = usage.map(|usage| format!("using {}", rough_size(usage.disk_bytes)));
+    let listed = |items: Vec<String>| Some(items.join(", "));
+    vec![
+        ("id", Some(agent.id.to_string())),
+        ("name", agent.name.as_ref().map(ToString::to_string)),
+        ("team", Some(agent.team.to_string())),
+        ("state", Some(state(agent))),
+        ("message", agent.message.clone()),
+        ("health", agent.health.map(|health| if health.healthy { "healthy" } else { "unhealthy" }.into())),
+        ("command", agent.argv.as_deref().map(command_line)),
+        ("exit code", agent.exit_code.map(|code| code.to_string())),
+        ("runtime", Some(format!("{} (isolation {})", agent.runtime, agent.isolation))),
+        ("cpu", limit(Some(agent.cpu.to_string()), enforcement.map(|how| how.cpu), cpu)),
+        ("memory", limit(Some(agent.memory.to_string()), enforcement.map(|how| how.memory), memory)),
+        ("disk", limit(agent.disk.map(|disk| disk.to_string()), enforcement.and_then(|how| how.disk), disk)),
+        ("pids", limit(Some(agent.pids.to_string()), enforcement.map(|how| how.pids), None)),
+        ("ran", Some(agent.ran.to_string())),
+        ("time left", agent.time_left.map(|left| left.to_string())),
+        ("cost", Some(format!("{}, at {} an hour", dollars(agent.cost), dollars(agent.rate.per_hour())))),
+        ("budget", agent.budget.map(dollars)),
+        ("restarts", (agent.restarts > 0).then(|| agent.restarts.to_string())),
+        ("labels", listed(agent.labels.iter().map(|(name, value)| format!("{name}={value}")).collect())),
+        ("repo", agent.repo.as_ref().map(|repo| repo.path.clone())),
+        ("branch", agent.branch.as_ref().map(|branch| branch.name.clone())),
+        ("outputs", listed(agent.outputs.iter().map(|file| file.path.clone()).collect())),
+        ("warnings", listed(agent.warnings.clone())),
+    ]
+}
+
+fn command_line(argv: &[String]) -> String {
+    let is_plain =
+        |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,+@%".contains(c));
+    let quoted =
+        |word: &String| if is_plain(word) { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) };
+    argv.iter().map(quoted).collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,125 @@
+//! `godel cp` and `godel diff`: bytes that stream past the log.
+
+use std::{
+    io::{self, BufWriter},
+    path::Path,
+};
+
+use anyhow::Context;
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use godel_events::{AgentName, Error};
+use godel_projections::AgentView;
+use reqwest::{Body, Method};
+use tokio::{io::AsyncRead, sync::oneshot, task::spawn_blocking};
+use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
+
+use super::{Session, Usage, pack::pack, print, unpack::Target};
+
+const CHUNK_BYTES: usize = 256 << 10;
+
+pub async fn cp(session: &Session, source: &Path, destination: &Path) -> anyhow::Result<()> {
+    let copied = match (in_agent(source), in_agent(destination)) {
+        (Some((agent, path)), None) => download(session, &session.agent(&agent).await?, path, destination).await,
+        (None, Some((agent, path))) => upload(session, source, &session.agent(&agent).await?, path).await,
+        _ => {
+            return Err(Usage(
+                "one side must be ID:PATH and the other a path here; write ./a:b for a name with a colon".into(),
+            )
+            .into());
+        }
+    };
+    copied.with_context(|| format!("cannot copy {} to {}", source.display(), destination.display()))
+}
+
+pub async fn diff(session: &Session, agent: &AgentName) -> anyhow::Result<()> {
+    let path = format!("/agents/{}/diff", session.agent(agent).await?.id);
+    let mut patch = session.client().await?.download(&path, &()).await?;
+    while let Some(bytes) = patch.try_next().await? {
+        print::bytes(io::stdout(), bytes).await?;
+    }
+    Ok(())
+}
+
+fn in_agent(side: &Path) -> Option<(AgentName, &str)> {
+    let (agent, path) = side.to_str()?.split_once(':')?;
+    Some((agent.parse().ok()?, if path.is_empty() { "." } else { path }))
+}
+
+async fn download(session: &Session, agent: &AgentView, path: &str, destination: &Path) -> anyhow::Result<()> {
+    let target = (destination != "-").then(|| Target::new(path, destination)).transpose()?;
+    let has_ended = agent.state.has_ended();
+    let route = match &target {
+        _ if has_ended => "outputs",
+        Some(_) => "archive",
+        None => "files",
+    };
+    let mut content =
+        session.client().await?.download(&format!("/agents/{}/{route}", agent.id), &[("path", path)]).await?;
+    let Some(target) = target else {
+        while let Some(bytes) = content.try_next().await? {
+            print::bytes(io::stdout(), bytes).await?;
+        }
+        return Ok(());
+    };
+    let content = SyncIoBridge::new(StreamReader::new(content.map_err(io::Error::other)));
+    spawn_blocking(move || if has_ended { target.write_file(content) } else { target.unpack(content, skipped) }).await?
+}
+
+async fn upload(session: &Session, source: &Path, agent: &AgentView, path: &str) -> anyhow::Result<()> {
+    let client = session.client().await?;
+    let put = async |route: &str, body: Body| {
+        let request = client.request(Method::PUT, &format!("/agents/{}/{route}", agent.id), &[("path", path)]);
+        client.link().send(request.body(body)).await.map(drop)
+    };
+    if source == "-" {
+        return Ok(put("files", body_of(tokio::io::stdin())).await?);
+    }
+    let metadata = source.metadata()?;
+    if !metadata.is_file() && !metadata.is_dir() {
+        return Ok(put("files", body_of(tokio::fs::File::open(source).await?)).await?);
+    }
+    // A folder's second try would land inside what the first one made.
+    let once_only = |error: Error| Error { retryable: error.retryable && metadata.is_file(), ..error };
+    Ok(client.persist(|| async { put_archive(source, |body| put("archive", body)).await.map_err(once_only) }).await?)
+}
+
+async fn put_archive<F>(source: &Path, put: impl FnOnce(Body) -> F) -> Result<(), Error>
+where
+    F: Future<Output = Result<(), Error>>,
+{
+    let (reader, writer) = tokio::io::duplex(CHUNK_BYTES);
+    let (source, writer) = (source.to_owned(), BufWriter::with_capacity(CHUNK_BYTES, SyncIoBridge::new(writer)));
+    let (complete, completed) = oneshot::channel();
+    let packing = spawn_blocking(move || pack(&source, writer, skipped).map(|()| complete.send(Bytes::new())));
+    // Unless all was packed the body breaks off, so that the node takes no half for the whole.
+    let end = stream::once(completed).map_err(io::Error::other);
+    let sent = put(Body::wrap_stream(ReaderStream::with_capacity(reader, CHUNK_BYTES).chain(end))).await;
+    match packing.await.map_err(Error::internal)? {
+        Err(cause) if cause.downcast_ref().map(io::Error::kind) != Some(io::ErrorKind::BrokenPipe) => {
+            Err(Error::internal(format_args!("{cause:#}")))
+        }
+        _ => sent,
+    }
+}
+
+fn body_of(content: impl AsyncRead + Send + 'static) -> Body {
+    Body::wrap_stream(ReaderStream::with_capacity(content, CHUNK_BYTES))
+}
+
+fn skipped(path: &Path) {
+    print::remark(format_args!("left out {}, which is not a file, a folder or a link", path.display()));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_colon_after_a_name_means_an_agent() {
+        let side = |text| in_agent(Path::new(text)).map(|(agent, path)| format!("{agent} {path}"));
+        assert_eq!(side("web:/tmp/a:b").as_deref(), Some("web /tmp/a:b"));
+        assert_eq!(side("web:").as_deref(), Some("web ."));
+        assert_eq!(["./a:b", "/tmp/a:b", "a", "-", ":a"].map(side), [const { None }; 5]);
+    }
+}

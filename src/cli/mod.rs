@@ -1,0 +1,228 @@
+//! The command line. Results go to stdout, and everything else to stderr.
+
+mod agents;
+mod args;
+mod attach;
+mod copy;
+mod doctor;
+mod history;
+mod input;
+mod launch;
+mod node;
+mod pack;
+mod print;
+mod serve;
+mod session;
+mod signals;
+mod teams;
+mod terminal;
+mod unpack;
+mod verdict;
+
+use std::{ffi::OsString, fmt, process::ExitCode};
+
+use args::{Agent, Cli, Common, NodeVerb, Verb};
+use clap::{Command, CommandFactory, FromArgMatches};
+use godel_events::{
+    Code, Error,
+    request::{Action, Extend, Resume, Stop, Target},
+};
+use session::Session;
+
+use crate::config::Flags;
+
+const FAILED: u8 = 1;
+const BAD_USAGE: u8 = 2;
+
+/// A mistake in the command line that shows only after parsing.
+#[derive(Debug)]
+struct Usage(String);
+
+impl Usage {
+    /// A command's fields are named after the flags, so its refusals nearly fit already.
+    fn of_refusal(error: &Error) -> Option<Self> {
+        let (fields, problem) = error.message.split_once(": ").filter(|(fields, _)| fields.starts_with("data."))?;
+        let flag = |field: &str| match field.trim_start_matches("data.") {
+            "argv" => "COMMAND".into(),
+            "by" => "DURATION".into(),
+            "labels" => "--label".into(),
+            "outputs" => "--output".into(),
+            field => format!("--{}", field.replace('_', "-")),
+        };
+        let flags = fields.split(", ").map(flag).collect::<Vec<_>>().join(", ");
+        matches!(error.code, Code::InvalidCommand | Code::TooLarge).then(|| Self(format!("{flags}: {problem}")))
+    }
+}
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+pub fn main() -> ExitCode {
+    let words: Vec<OsString> = std::env::args_os().collect();
+    let mut command = grammar();
+    let verb = words.iter().skip(1).find_map(|word| command.find_subcommand(word));
+    // Their codes belong to the command that they run.
+    let own_failure =
+        verb.is_some_and(|verb| matches!(verb.get_name(), "run" | "exec")).then_some(verdict::OWN_FAILURE);
+    let cli = match command.try_get_matches_from_mut(words).and_then(|matches| Cli::from_arg_matches(&matches)) {
+        Ok(cli) => cli,
+        Err(error) => {
+            error.print().ok();
+            return if error.use_stderr() { own_failure.unwrap_or(BAD_USAGE) } else { 0 }.into();
+        }
+    };
+    let json = cli.common.json;
+    ExitCode::from(match execute(cli) {
+        Ok(code) => code,
+        Err(error) if error.is::<print::Closed>() => 0,
+        Err(error) => {
+            let misuse = error.downcast_ref().and_then(Usage::of_refusal);
+            let error = misuse.map_or(error, Into::into);
+            report(&error, json);
+            own_failure.unwrap_or(if error.is::<Usage>() { BAD_USAGE } else { FAILED })
+        }
+    })
+}
+
+/// Lets `--budget -5` reach our parser, which has more to say about it than "unexpected argument".
+fn grammar() -> Command {
+    fn lenient(command: Command) -> Command {
+        command.mut_subcommands(lenient).mut_args(|arg| {
+            let is_value = arg.get_action().takes_values() && (!arg.is_positional() || arg.get_id() == "by");
+            if is_value { arg.allow_hyphen_values(true) } else { arg }
+        })
+    }
+    lenient(Cli::command())
+}
+
+fn report(error: &anyhow::Error, json: bool) {
+    let message = format!("{error:#}");
+    print::remark(&message);
+    if json {
+        let unknown = || Error::new(if error.is::<Usage>() { Code::InvalidCommand } else { Code::Internal }, "");
+        print::json(&Error { message, ..error.downcast_ref().cloned().unwrap_or_else(unknown) }).ok();
+    }
+}
+
+fn execute(Cli { verb, common }: Cli) -> anyhow::Result<u8> {
+    if common.json && matches!(verb, Verb::Logs { .. } | Verb::Diff(_) | Verb::Cp { .. } | Verb::Completions { .. }) {
+        return Err(Usage("--json: this verb prints bytes as they are, and has no JSON form".into()).into());
+    }
+    match verb {
+        Verb::Serve { listen, background: false } => serve::foreground(&Flags { listen, ..common.flags() }).map(|()| 0),
+        Verb::Serve { listen, background: true } => serve::background(&Flags { listen, ..common.flags() }).map(|()| 0),
+        verb => {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let outcome = runtime.block_on(perform(verb, &Session::new(common)));
+            // A write to a stalled reader may still be under way.
+            runtime.shutdown_background();
+            outcome
+        }
+    }
+}
+
+async fn perform(verb: Verb, session: &Session) -> anyhow::Result<u8> {
+    match verb {
+        Verb::Run { launch, detach: false, process } => return launch::run(session, launch, process).await,
+        Verb::Run { launch, detach: true, process } => return launch::detach(session, launch, Some(process)).await,
+        Verb::Spawn(launch) => return launch::detach(session, launch, None).await,
+        Verb::Exec { agent, timeout, env, process } => {
+            return launch::exec(session, agent, timeout, &env, process).await;
+        }
+        Verb::Wait(Agent { agent }) => return agents::wait(session, &agent).await,
+        Verb::Verify => return node::verify(session).await,
+        Verb::Doctor => return doctor::doctor(session),
+        Verb::Logs { agent, follow, exec } => history::logs(session, &agent, exec, follow).await,
+        Verb::Ls { all } => agents::list(session, all).await,
+        Verb::Show(Agent { agent }) => agents::show(session, &agent).await,
+        Verb::Stop { agent, grace } => agents::change(session, Action::Stop(Stop { agent, grace })).await,
+        Verb::Pause(Agent { agent }) => agents::change(session, Action::Pause(Target { agent })).await,
+        Verb::Resume { agent, budget } => agents::change(session, Action::Resume(Resume { agent, budget })).await,
+        Verb::Extend { agent, by } => agents::change(session, Action::Extend(Extend { agent, by })).await,
+        Verb::Pull(Agent { agent }) => agents::pull(session, agent).await,
+        Verb::Cp { source, destination } => copy::cp(session, &source, &destination).await,
+        Verb::Diff(Agent { agent }) => copy::diff(session, &agent).await,
+        Verb::Team(verb) => teams::team(session, verb).await,
+        Verb::Costs(flags) => teams::costs(session, flags).await,
+        Verb::Events { follow, agent } => history::events(session, agent, follow).await,
+        Verb::Node(NodeVerb::Status) => node::status(session).await,
+        Verb::Node(NodeVerb::Stop) => node::stop(session).await,
+        Verb::Key(verb) => node::key(session, verb).await,
+        Verb::Completions { shell } => completions(shell),
+        Verb::Serve { .. } => unreachable!("it has a runtime of its own"),
+    }
+    .map(|()| 0)
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "godel", &mut script);
+    print::text(&String::from_utf8(script)?)
+}
+
+impl Common {
+    fn flags(&self) -> Flags {
+        Flags { data_dir: self.data_dir.clone(), config: self.config.clone(), listen: None }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &str) -> Result<Cli, String> {
+        let matches = grammar().try_get_matches_from(line.split(' '));
+        matches.and_then(|matches| Cli::from_arg_matches(&matches)).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_bad_value_is_refused_with_its_flag_and_what_is_accepted() {
+        for (line, flag, accepted) in [
+            ("godel team set a --budget -5", "--budget", "$25"),
+            ("godel team set a --max-agents -1", "--max-agents", "`none`"),
+            ("godel spawn --budget NaN", "--budget", "$25"),
+            ("godel spawn --memory -1Gi", "--memory", "512Mi"),
+            ("godel run --cpu -0.5 -- true", "--cpu", "500m"),
+            ("godel run --label x -- true", "--label", "NAME=VALUE"),
+            ("godel extend a -5m", "DURATION", "1h30m"),
+        ] {
+            let message = parse(line).err().unwrap();
+            assert!(message.contains(flag) && message.contains(accepted), "{message}");
+        }
+    }
+
+    #[test]
+    fn a_nodes_refusal_names_the_flag() {
+        let usage = |field| Usage::of_refusal(&Error::invalid(field, "0: no")).map(|usage| usage.0);
+        assert_eq!(usage("data.max_cpu").as_deref(), Some("--max-cpu: 0: no"));
+        assert_eq!(usage("data.argv, data.env").as_deref(), Some("COMMAND, --env: 0: no"));
+        assert_eq!(usage("body"), None);
+    }
+
+    #[test]
+    fn flags_after_the_program_are_the_programs() {
+        for line in ["godel run --cpu 1 -- ls --json -t", "godel run ls --json -t"] {
+            let Cli { verb: Verb::Run { process, .. }, common } = parse(line).unwrap() else { panic!("{line}") };
+            assert_eq!((process.argv.join(" ").as_str(), process.tty, common.json), ("ls --json -t", false, false));
+        }
+    }
+
+    #[test]
+    fn the_manual_names_every_verb_and_flag() {
+        fn check(command: &Command, manual: &str) {
+            for flag in command.get_arguments().filter(|arg| !arg.is_hide_set()).filter_map(|arg| arg.get_long()) {
+                assert!(manual.contains(&format!("--{flag}")), "docs/cli.md lacks --{flag}");
+            }
+            for verb in command.get_subcommands() {
+                assert!(manual.contains(verb.get_name()), "docs/cli.md lacks {verb}");
+                check(verb, manual);
+            }
+        }
+        check(&grammar(), include_str!("../../docs/cli.md"));
+    }
+}

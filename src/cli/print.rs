@@ -1,0 +1,150 @@
+//! Results for stdout, remarks for stderr, and text that is safe to show in either.
+
+use std::{
+    fmt::Display,
+    io::{self, IsTerminal},
+    os::fd::{AsFd, BorrowedFd},
+};
+
+use bytes::Bytes;
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    io::Errno,
+};
+use serde::Serialize;
+
+/// Whoever read our output has stopped reading, which is no news to them.
+#[derive(Debug)]
+pub struct Closed;
+
+impl Display for Closed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the output was closed")
+    }
+}
+
+impl std::error::Error for Closed {}
+
+pub fn text(text: &str) -> anyhow::Result<()> {
+    write_all(io::stdout().as_fd(), text.as_bytes())
+}
+
+pub fn line(line: impl Display) -> anyhow::Result<()> {
+    text(&format!("{line}\n"))
+}
+
+pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
+    line(serde_json::to_string_pretty(value)?)
+}
+
+pub fn remark(remark: impl Display) {
+    // A raw terminal does not return the carriage by itself.
+    let end = if io::stderr().is_terminal() { "\r\n" } else { "\n" };
+    let lines: Vec<String> = remark.to_string().lines().map(harmless).collect();
+    write_all(io::stderr().as_fd(), format!("godel: {}{end}", lines.join(end)).as_bytes()).ok();
+}
+
+/// Passes bytes on unchanged. A slow reader holds up the caller and nothing else.
+pub async fn bytes(to: impl AsFd + Send + 'static, bytes: Bytes) -> anyhow::Result<()> {
+    tokio::task::spawn_blocking(move || write_all(to.as_fd(), &bytes)).await?
+}
+
+fn write_all(to: BorrowedFd<'_>, mut rest: &[u8]) -> anyhow::Result<()> {
+    while !rest.is_empty() {
+        match rustix::io::write(to, rest) {
+            Ok(written) => rest = &rest[written..],
+            Err(Errno::INTR) => {}
+            // Another program that shares the descriptor has made it non-blocking.
+            Err(Errno::AGAIN) => drop(poll(&mut [PollFd::new(&to, PollFlags::OUT)], None)),
+            Err(Errno::PIPE | Errno::CONNRESET) => return Err(Closed.into()),
+            Err(cause) => anyhow::bail!("cannot write the output: {cause}"),
+        }
+    }
+    Ok(())
+}
+
+/// Spells out whatever a terminal would obey instead of showing.
+pub fn harmless(text: &str) -> String {
+    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().fold(String::new(), |mut shown, c| {
+        if c.is_control() || reorders(c) {
+            shown.extend(c.escape_default())
+        } else {
+            shown.push(c)
+        }
+        shown
+    })
+}
+
+/// Aligns cells in columns.
+pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let rows: Vec<Vec<String>> = rows.into_iter().map(|row| row.iter().map(|cell| harmless(cell)).collect()).collect();
+    let widest = |column| rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| cell.chars().count()).max();
+    let widths: Vec<usize> = (0..).map_while(widest).collect();
+    let line = |row: &Vec<String>| {
+        let cells: String = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        format!("{}\n", cells.trim_end())
+    };
+    rows.iter().map(line).collect()
+}
+
+/// One named fact a line, without those that there is nothing to say about.
+pub fn facts(facts: impl IntoIterator<Item = (&'static str, Option<String>)>) -> String {
+    let said = |(name, fact): (&str, Option<String>)| Some(vec![name.into(), fact.filter(|fact| !fact.is_empty())?]);
+    table(facts.into_iter().filter_map(said))
+}
+
+/// RFC 4180, with an apostrophe before what a spreadsheet would take for a formula.
+pub fn csv(rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let field = |cell: &String| {
+        let guard = if cell.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+        let cell = format!("{guard}{}", harmless(cell));
+        if cell.contains([',', ';', '"']) { format!("\"{}\"", cell.replace('"', "\"\"")) } else { cell }
+    };
+    rows.into_iter().map(|row| row.iter().map(field).collect::<Vec<_>>().join(",") + "\n").collect()
+}
+
+/// A row of cells, from anything that can be displayed.
+macro_rules! row {
+    ($($cell:expr),* $(,)?) => { vec![$($cell.to_string()),*] };
+}
+pub(super) use row;
+
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "-".into(), |value| value.to_string())
+}
+
+pub fn dollars(amount: godel_events::Money) -> String {
+    format!("${amount}")
+}
+
+/// Such as `1.5Mi`: for what was measured, where the last digits tell nothing.
+pub fn rough_size(bytes: u64) -> String {
+    let unit = [(40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")].into_iter().find(|(shift, _)| bytes >> shift > 0);
+    unit.map_or(format!("{bytes}B"), |(shift, name)| {
+        let tenths = (u128::from(bytes) * 10) >> shift;
+        format!("{}.{}{name}", tenths / 10, tenths % 10)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_aligns_its_columns_and_obeys_no_escape() {
+        let shown = table([row!["ID", "NAME", "N"], row!["é", "\x1b[2J\n\u{202e}", 1]]);
+        assert_eq!(shown, "ID  NAME                 N\né   \\u{1b}[2J\\n\\u{202e}  1\n");
+    }
+
+    #[test]
+    fn a_spreadsheet_takes_every_field_for_a_value() {
+        let written = csv([row!["=1+1", " @x", "-2", "a,\"b\"", "a;=b", "\t=c", "0.50"]]);
+        assert_eq!(written, "'=1+1,' @x,'-2,\"a,\"\"b\"\"\",\"a;=b\",'\\t=c,0.50\n");
+    }
+
+    #[test]
+    fn measured_sizes_are_short() {
+        assert_eq!([0, 1023, 1536, 5 << 30].map(rough_size), ["0B", "1023B", "1.5Ki", "5.0Gi"]);
+    }
+}

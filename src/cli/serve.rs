@@ -1,0 +1,169 @@
+//! `godel serve`: a node and its API, in the foreground or for the CLI in the background.
+
+use std::{
+    fs::{self, File},
+    io::{self, IsTerminal},
+    net::{Ipv4Addr, SocketAddr},
+    os::fd::RawFd,
+    time::Duration,
+};
+
+use anyhow::Context;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    time::{Instant, sleep},
+};
+
+use super::print;
+use crate::{
+    client::{Local, Startup, binary_id},
+    config::{Config, Flags},
+    http::{self, App, Process, Socket},
+    node::{AlreadyRunning, Node},
+};
+
+const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 7420);
+/// How long another node may take to start or to exit, while it answers nothing.
+const HANDOVER: Duration = Duration::from_secs(10);
+
+pub fn foreground(flags: &Flags) -> anyhow::Result<()> {
+    run(async {
+        let config = Config::load(flags.clone())?;
+        config.data_dir.create()?;
+        let address = config.listen.unwrap_or(DEFAULT_ADDRESS);
+        let (local, began) = (Local::new(config, flags)?, Instant::now());
+        loop {
+            let _turn = local.make_way().await?;
+            match Server::start(local.foreground_config(), Some(address), false).await {
+                Err(cause) if cause.is::<AlreadyRunning>() && began.elapsed() < HANDOVER => {}
+                started => return started,
+            }
+            sleep(Duration::from_millis(10)).await;
+        }
+    })
+}
+
+/// Tells the caller how the start went, on the pipe that is its stdout.
+pub fn background(flags: &Flags) -> anyhow::Result<()> {
+    close_inherited_descriptors();
+    let caller = File::from(rustix::io::fcntl_dupfd_cloexec(io::stdout(), 0)?);
+    rustix::stdio::dup2_stdout(io::stderr())?;
+    let outcome = run(async move {
+        let started = async {
+            let config = Config::load(flags.clone())?;
+            let address = config.listen;
+            Server::start(config, address, true).await
+        };
+        let started = started.await;
+        let startup = match &started {
+            Ok(_) => Startup::Ready,
+            Err(cause) if cause.is::<AlreadyRunning>() => Startup::Busy,
+            Err(cause) => Startup::Failed(format!("{cause:#}")),
+        };
+        serde_json::to_writer(caller, &startup).ok();
+        started
+    });
+    outcome.or_else(|cause| if cause.is::<AlreadyRunning>() { Ok(()) } else { Err(cause) })
+}
+
+fn run(start: impl Future<Output = anyhow::Result<Server>>) -> anyhow::Result<()> {
+    raise_descriptor_limit();
+    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(async {
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let signalled = async {
+            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        };
+        start.await?.serve(signalled).await;
+        Ok(())
+    });
+    runtime.shutdown_background();
+    outcome
+}
+
+struct Server {
+    app: App,
+    unix: Socket,
+    tcp: Option<TcpListener>,
+    idle_exit: Option<Duration>,
+}
+
+impl Server {
+    async fn start(config: Config, address: Option<SocketAddr>, background: bool) -> anyhow::Result<Self> {
+        let (socket, idle_exit) = (config.data_dir.socket(), background.then_some(config.idle_exit.into()));
+        let node = Node::start(config).await?;
+        let tcp = match address {
+            Some(address) => Some(TcpListener::bind(address).await.with_context(|| {
+                format!("cannot listen on {address}; choose another address with --listen or GODEL_LISTEN")
+            })?),
+            None => None,
+        };
+        let unix = Socket::bind(&socket).with_context(|| format!("cannot listen on {}", socket.display()))?;
+        let url = tcp.as_ref().map(TcpListener::local_addr).transpose()?.map(|bound| format!("http://{bound}"));
+        if let Some(url) = &url {
+            print::line(format_args!("listening on {url}")).ok();
+        }
+        if !background && io::stderr().is_terminal() {
+            print::remark("`godel key create` makes a key for it; Ctrl-C stops the node and leaves its agents running");
+        }
+        Ok(Self { app: App::new(node, Process { url, background, binary: binary_id() }), unix, tcp, idle_exit })
+    }
+
+    async fn serve(self, signalled: impl Future<Output = ()>) {
+        let Self { app, unix, tcp, idle_exit } = self;
+        let reason = async {
+            let reason = tokio::select! {
+                () = signalled => "it was signalled",
+                () = app.stopping.cancelled() => "it was asked to",
+                reason = unneeded(&app, &unix, idle_exit) => reason,
+            };
+            app.stopping.cancel();
+            tracing::info!("the node stops, because {reason}");
+        };
+        tokio::join!(http::serve(&app, &unix, tcp), reason);
+        drop(unix);
+        app.node.shutdown().await;
+    }
+}
+
+/// Resolves, with the reason, when a background node should exit.
+async fn unneeded(app: &App, unix: &Socket, idle_exit: Option<Duration>) -> &'static str {
+    let Some(idle_exit) = idle_exit else { return std::future::pending().await };
+    let tick = (idle_exit / 4).clamp(Duration::from_millis(50), Duration::from_secs(1));
+    let mut had_agents = Instant::now();
+    loop {
+        sleep(tick).await;
+        if unix.is_lost() {
+            return "its data folder or its socket was deleted";
+        }
+        let asked = Instant::now();
+        if !app.node.is_idle().await {
+            had_agents = Instant::now();
+            continue;
+        }
+        // A request that ended after the question may have made an agent.
+        let quiet = app.activity.quiet_for().is_some_and(|quiet| quiet >= idle_exit.max(asked.elapsed()));
+        if quiet && had_agents.elapsed() >= idle_exit {
+            return "it is idle";
+        }
+    }
+}
+
+/// Each agent and each client takes some, and the usual soft limit is 1,024.
+fn raise_descriptor_limit() {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
+}
+
+/// Whoever waits for the end of a pipe that the caller had would otherwise wait for the node.
+fn close_inherited_descriptors() {
+    let listing = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    let open: Vec<RawFd> = listing.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for descriptor in open.into_iter().filter(|descriptor| *descriptor > 2) {
+        // SAFETY: nothing in this process owns a descriptor yet, and it has no other thread.
+        unsafe { libc::close(descriptor) };
+    }
+}

@@ -1,0 +1,101 @@
+//! `team` and `costs`.
+
+use std::fmt::Display;
+
+use godel_events::{Span, TeamName, TeamPatch, request::Action};
+use godel_projections::{CostRow, Costs, Dimension, TeamView};
+
+use super::{
+    Session, Usage,
+    args::{CostFlags, Format, TeamFlags, TeamVerb},
+    print::{self, dollars, or_dash, row},
+};
+
+pub async fn team(session: &Session, verb: TeamVerb) -> anyhow::Result<()> {
+    match verb {
+        TeamVerb::Set { name, limits } => {
+            let mut request = session.request(Action::SetTeam(patch(limits)))?;
+            request.team = Some(name.clone());
+            session.client().await?.command(request, true).await?;
+            show(session, &name).await
+        }
+        TeamVerb::Show { name } => match name.or(session.team()) {
+            Some(name) => show(session, &name).await,
+            None => match session.get::<Vec<TeamView>>("/teams", &()).await?.as_slice() {
+                [own] => session.present(own, describe),
+                _ => show(session, &TeamName::default_team()).await,
+            },
+        },
+        TeamVerb::Ls => session.present(&session.get::<Vec<TeamView>>("/teams", &()).await?, |teams| {
+            let rows = teams.iter().map(|TeamView { name, budget, agents, max_agents, .. }| {
+                let limit = or_dash(budget.limit.map(dollars));
+                row![name, limit, budget.period, dollars(budget.spent), dollars(budget.held), of(agents, *max_agents)]
+            });
+            print::table([row!["TEAM", "BUDGET", "PERIOD", "SPENT", "HELD", "AGENTS"]].into_iter().chain(rows))
+        }),
+    }
+}
+
+pub async fn costs(session: &Session, CostFlags { by, from, to, format }: CostFlags) -> anyhow::Result<()> {
+    let by = by.iter().map(|dimension| dimension.parse()).collect::<Result<Vec<Dimension>, _>>();
+    let by = by.map_err(|error| Usage(format!("--{error}")))?;
+    let names: Vec<String> = by.iter().map(ToString::to_string).collect();
+    let query = (("team", session.team()), ("by", names.join(",")), ("from", from), ("to", to));
+    let costs: Costs = session.get("/costs", &query).await?;
+    let lines = |absent: &'static str, amounts: fn(&CostRow) -> Vec<String>| {
+        let by = &by;
+        costs
+            .rows
+            .iter()
+            .map(move |row| by.iter().map(|by| row.value(by).unwrap_or(absent).into()).chain(amounts(row)).collect())
+    };
+    session.present(&costs, |costs| match format {
+        Format::Csv => {
+            let header = [names, row!["seconds", "cost"]].concat();
+            print::csv([header].into_iter().chain(lines("", |row| row![row.seconds, row.cost])))
+        }
+        Format::Table => {
+            let header = names.iter().map(|name| name.to_uppercase()).chain(row!["RAN", "COST"]).collect();
+            let total = [row!["total"], vec![String::new(); by.len()], row![dollars(costs.total)]].concat();
+            let rows = lines("-", |row| row![running_time(row), dollars(row.cost)]);
+            print::table([header].into_iter().chain(rows).chain([total]))
+        }
+    })
+}
+
+fn running_time(row: &CostRow) -> Span {
+    format!("{:.3}", row.seconds).parse().unwrap_or_default()
+}
+
+fn patch(flags: TeamFlags) -> TeamPatch {
+    let TeamFlags { budget, period, max_agents, max_cpu, max_memory, runtimes, min_isolation } = flags;
+    let is_name = |name: &String| !matches!(name.as_str(), "" | "none");
+    let runtimes = runtimes.map(|names| names.iter().map(|name| name.trim().into()).filter(is_name).collect());
+    TeamPatch { budget, period, max_agents, max_cpu, max_memory, runtimes, min_isolation }
+}
+
+async fn show(session: &Session, name: &TeamName) -> anyhow::Result<()> {
+    session.present(&session.get(&format!("/teams/{name}"), &()).await?, describe)
+}
+
+fn describe(team: &TeamView) -> String {
+    let budget = &team.budget;
+    let exhausted = if budget.exhausted { ", exhausted" } else { "" };
+    let until = budget.period_end.map(|end| format!(", until {}", end.day())).unwrap_or_default();
+    print::facts([
+        ("team", Some(team.name.to_string())),
+        ("budget", Some(budget.limit.map_or("none".into(), |limit| format!("{}{exhausted}", dollars(limit))))),
+        ("period", Some(format!("{}{until}", budget.period))),
+        ("spent", Some(dollars(budget.spent))),
+        ("held", Some(dollars(budget.held))),
+        ("agents", Some(of(team.agents, team.max_agents))),
+        ("cpu", Some(of(team.cpu, team.max_cpu))),
+        ("memory", Some(of(team.memory, team.max_memory))),
+        ("runtimes", Some(team.runtimes.join(", "))),
+        ("min isolation", team.min_isolation.map(|level| level.to_string())),
+    ])
+}
+
+fn of(used: impl Display, quota: Option<impl Display>) -> String {
+    quota.map_or(used.to_string(), |quota| format!("{used} of {quota}"))
+}

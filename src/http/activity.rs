@@ -1,0 +1,48 @@
+//! How long the node has been without a request.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+#[derive(Clone)]
+pub struct Activity(Arc<Mutex<Tally>>);
+
+struct Tally {
+    in_flight: usize,
+    last_ended: Instant,
+}
+
+/// A request, up to the end of its answer.
+pub struct Busy(Activity);
+
+impl Default for Activity {
+    fn default() -> Self {
+        Self(Arc::new(Mutex::new(Tally { in_flight: 0, last_ended: Instant::now() })))
+    }
+}
+
+impl Activity {
+    pub fn begin(&self) -> Busy {
+        self.tally().in_flight += 1;
+        Busy(self.clone())
+    }
+
+    /// `None` while a request is in flight.
+    pub fn quiet_for(&self) -> Option<Duration> {
+        let tally = self.tally();
+        (tally.in_flight == 0).then(|| tally.last_ended.elapsed())
+    }
+
+    fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        let mut tally = self.0.tally();
+        tally.in_flight -= 1;
+        tally.last_ended = Instant::now();
+    }
+}

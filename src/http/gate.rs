@@ -1,0 +1,138 @@
+//! What every request passes through: its key is checked, it is counted, and it ends when its key
+//! is revoked or the node stops.
+
+use std::time::{Duration, Instant};
+
+use axum::{
+    Extension, Json,
+    body::{Body, HttpBody},
+    extract::{MatchedPath, Request, State},
+    http::{HeaderMap, HeaderName, HeaderValue, header},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture};
+use godel_events::{Code, Error, Reply};
+use http_body_util::StreamBody;
+use hyper::body::Frame;
+use tokio::{sync::watch, time::timeout};
+
+use super::{API, App, activity::Busy, failure::Failure};
+use crate::node::Caller;
+
+/// They need no key.
+pub const OPEN_ROUTES: [&str; 2] = ["/healthz", "/readyz"];
+/// Carries the error of a stream that broke off, for clients that sent `TE: trailers`.
+pub const ERROR_TRAILER: HeaderName = HeaderName::from_static("godel-error");
+/// For a revocation that did not come through this API.
+const KEY_CHECK: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy)]
+pub enum Peer {
+    /// Of the data folder, since it came through the socket there.
+    Owner,
+    Anyone,
+}
+
+pub async fn gate(State(app): State<App>, Extension(peer): Extension<Peer>, request: Request, next: Next) -> Response {
+    let began = Instant::now();
+    let route = request.extensions().get().map_or("unmatched", MatchedPath::as_str).to_owned();
+    let mut response = if OPEN_ROUTES.contains(&route.as_str()) {
+        next.run(request).await
+    } else {
+        admit(&app, peer, request, next).await.unwrap_or_else(|error| Failure(error).into_response())
+    };
+    if route.strip_prefix(API) == Some("/commands")
+        && let Some(error) = response.extensions_mut().remove::<Error>()
+    {
+        *response.body_mut() = Json(Reply::new(None, None, Err(error))).into_response().into_body();
+        response.headers_mut().remove(header::CONTENT_LENGTH);
+    }
+    let status = response.status().as_str().to_owned();
+    metrics::counter!("godel_http_requests_total", "route" => route.clone(), "status" => status).increment(1);
+    metrics::histogram!("godel_http_request_seconds", "route" => route).record(began.elapsed());
+    response
+}
+
+async fn admit(app: &App, peer: Peer, mut request: Request, next: Next) -> Result<Response, Error> {
+    let key_revoked = app.key_revoked.subscribe();
+    let (caller, secret) = match peer {
+        Peer::Owner => (Caller::admin(), None),
+        Peer::Anyone => {
+            let secret = bearer(request.headers())?;
+            (app.node.authenticate(&secret).await?, Some(secret))
+        }
+    };
+    let busy = app.activity.begin();
+    request.extensions_mut().insert(caller);
+    let takes_trailers = request.headers().get(header::TE).is_some_and(|value| value == "trailers");
+    let mut dismissal = dismissal(app.clone(), secret, key_revoked).boxed();
+    if app.stopping.is_cancelled() {
+        return Err(stopping());
+    }
+    let mut response = tokio::select! {
+        biased;
+        response = next.run(request) => response,
+        error = &mut dismissal => return Err(error),
+    };
+    if response.body().size_hint().exact().is_some() {
+        return Ok(response);
+    }
+    if takes_trailers {
+        response.headers_mut().insert(header::TRAILER, ERROR_TRAILER.into());
+    }
+    Ok(response.map(|body| supervised(body, dismissal, busy, takes_trailers)))
+}
+
+fn bearer(headers: &HeaderMap) -> Result<String, Error> {
+    let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let secret = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, key)| key.trim().into());
+    let fix = "send `Authorization: Bearer KEY`, with a key from `godel key create`";
+    secret.ok_or_else(|| Error::new(Code::Unauthorized, format_args!("a key is needed; {fix}")))
+}
+
+/// Resolves when a request that was admitted may no longer go on.
+async fn dismissal(app: App, secret: Option<String>, mut key_revoked: watch::Receiver<()>) -> Error {
+    let revocation = async {
+        let Some(secret) = secret else { return std::future::pending().await };
+        loop {
+            timeout(KEY_CHECK, key_revoked.changed()).await.ok();
+            match app.node.authenticate(&secret).await {
+                Err(error) if error.code == Code::Unauthorized => return error,
+                _ => {}
+            }
+        }
+    };
+    app.stopping.run_until_cancelled(revocation).await.unwrap_or_else(stopping)
+}
+
+fn stopping() -> Error {
+    Error::new(Code::Unavailable, "the node is stopping; try again")
+}
+
+/// A stream that fails never ends as if it were whole: it is cut off, or its trailer says why.
+fn supervised(body: Body, mut dismissal: BoxFuture<'static, Error>, busy: Busy, takes_trailers: bool) -> Body {
+    let mut chunks = body.into_data_stream();
+    let frames = async_stream::stream! {
+        let _busy = busy;
+        let error = loop {
+            tokio::select! {
+                biased;
+                error = &mut dismissal => break error,
+                chunk = chunks.next() => match chunk {
+                    Some(Ok(bytes)) => yield Ok(Frame::data(bytes)),
+                    Some(Err(cause)) => break error_in(cause),
+                    None => return,
+                },
+            }
+        };
+        let json = serde_json::to_vec(&error).ok().and_then(|json| HeaderValue::from_bytes(&json).ok());
+        let trailers = json.filter(|_| takes_trailers).map(|json| HeaderMap::from_iter([(ERROR_TRAILER, json)]));
+        yield trailers.map(Frame::trailers).ok_or(error);
+    };
+    Body::new(StreamBody::new(frames))
+}
+
+fn error_in(cause: axum::Error) -> Error {
+    cause.into_inner().downcast().map_or_else(Error::internal, |error| *error)
+}

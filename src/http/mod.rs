@@ -1,0 +1,73 @@
+//! The HTTP API: a thin translation between requests and the node.
+
+mod activity;
+mod admin;
+mod agents;
+mod answers;
+mod ask;
+mod commands;
+mod events;
+mod execs;
+mod failure;
+mod files;
+mod frame;
+mod gate;
+mod logs;
+mod openapi;
+mod routes;
+mod server;
+mod socket;
+mod teams;
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use activity::Activity;
+pub use admin::NodeInfo;
+pub use frame::{Frame, Note};
+pub use gate::ERROR_TRAILER;
+use godel_events::Timestamp;
+pub use server::{HEADER_TIMEOUT, serve};
+pub use socket::{Socket, SocketPath};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::node::Node;
+
+pub const API: &str = "/api/v1";
+/// The longest that a log or event stream stays silent.
+pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
+
+#[derive(Clone)]
+pub struct App {
+    pub node: Arc<Node>,
+    pub process: Arc<Process>,
+    pub activity: Activity,
+    pub stopping: CancellationToken,
+    /// Has every request that is under way check its key again.
+    key_revoked: watch::Sender<()>,
+}
+
+/// How the node is being served.
+#[derive(Clone, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+pub struct Process {
+    /// Null if it listens only on its unix socket.
+    pub url: Option<String>,
+    /// Whether the CLI started it, and so may replace it.
+    pub background: bool,
+    /// Tells builds of one version apart.
+    pub binary: String,
+}
+
+impl App {
+    pub fn new(node: Arc<Node>, process: Process) -> Self {
+        let (activity, stopping, key_revoked) = Default::default();
+        Self { node, process: process.into(), activity, stopping, key_revoked }
+    }
+}
+
+fn now() -> Timestamp {
+    SystemTime::now().into()
+}
