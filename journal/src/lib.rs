@@ -7,6 +7,8 @@
 //!
 //! Every call blocks, so give writers and readers threads of their own.
 
+#[cfg(test)]
+mod conformance;
 mod group_commit;
 mod sqlite;
 

@@ -171,3 +171,34 @@ impl From<rusqlite::Error> for Error {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fresh() -> impl Fn() -> SqliteJournal {
+        let folder = tempfile::tempdir().unwrap();
+        move || SqliteJournal::open(&folder.path().join("journal.db")).unwrap()
+    }
+
+    crate::conformance::conformance_tests!(fresh());
+
+    #[test]
+    fn the_first_format_opens_and_a_newer_one_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("journal.db");
+        let first_format = "
+            CREATE TABLE records (position INTEGER PRIMARY KEY, key TEXT NOT NULL, record BLOB NOT NULL) STRICT;
+            CREATE TABLE journal (id TEXT NOT NULL, writer INTEGER NOT NULL) STRICT;
+            INSERT INTO records VALUES (1, 'team', x'61');
+            INSERT INTO journal VALUES ('0123456789abcdef', 3);
+            PRAGMA user_version = 1;";
+        Connection::open(&path).unwrap().execute_batch(first_format).unwrap();
+        let journal = SqliteJournal::open(&path).unwrap();
+        journal.claim(0).unwrap().commit(&[Entry { key: "team".into(), record: b"b".into() }]).unwrap();
+        assert_eq!(journal.read(0, Position(0)).unwrap().next(Duration::ZERO).unwrap().records, [b"a", b"b"]);
+
+        Connection::open(&path).unwrap().execute_batch("PRAGMA user_version = 2").unwrap();
+        assert!(SqliteJournal::open(&path).err().unwrap().to_string().contains("upgrade Godel"));
+    }
+}

@@ -1,0 +1,205 @@
+//! What teams and agents do in the situations that the manual describes.
+
+use godel_events::*;
+use serde_json::json;
+
+use super::world::{CENT, World, spawn, spec};
+
+const TICK: Span = Span::from_millis(100);
+
+impl World {
+    fn ask(&mut self, command: Command) -> Answer {
+        let envelope = self.envelope(&TeamName::default_team(), command);
+        let answer = self.submit(envelope);
+        self.settle();
+        answer
+    }
+
+    fn set_team(&mut self, patch: serde_json::Value) {
+        self.ask(Command::SetTeam(serde_json::from_value(patch).unwrap())).unwrap();
+    }
+
+    fn start(&mut self, spec: Spec) -> Result<AgentId, Error> {
+        let agent = AgentId::mint(&TeamName::default_team(), self.mint());
+        self.ask(spawn(&agent, spec)).map(|_| agent)
+    }
+
+    fn tell(&mut self, agent: &AgentId, command: AgentCommand) -> Answer {
+        self.ask(Command::Agent(agent.clone(), command))
+    }
+
+    fn spent(&self) -> Money {
+        self.state.teams[&TeamName::default_team()].balance().spent_total
+    }
+
+    fn running(&self) -> usize {
+        let orders = self.state.agents.values().filter_map(crate::Agent::order);
+        orders.filter(|order| matches!(order.want, Want::Run { until } if until > self.now)).count()
+    }
+}
+
+fn dollars(text: &str) -> Money {
+    text.parse().unwrap()
+}
+
+#[test]
+fn racing_agents_spend_nearly_all_of_a_budget_and_resume_when_it_is_raised() {
+    let mut world = World::new();
+    world.set_team(json!({ "budget": "5", "period": "total" }));
+    (0..50).for_each(|_| drop(world.start(spec()).unwrap()));
+    world.run_for(Span::from_secs(8), TICK);
+    assert_eq!(world.running(), 50, "holds starve nobody while there is money");
+    world.run_for(Span::from_secs(8), TICK);
+    assert!((dollars("5") - CENT..=dollars("5")).contains(&world.spent()), "{}", world.spent());
+    assert_eq!(
+        (world.running(), world.events("budget.warning").len(), world.events("budget.exhausted").len()),
+        (0, 1, 1)
+    );
+    assert!(!world.start(spec()).unwrap_err().retryable);
+
+    world.set_team(json!({ "budget": "500" }));
+    assert_eq!(world.running(), 50);
+}
+
+#[test]
+fn a_new_period_resumes_agents_and_a_charge_is_split_at_its_start() {
+    let mut world = World::new();
+    world.set_team(json!({ "budget": "0.30", "period": "month" }));
+    world.start(spec()).unwrap();
+    world.run_for(Span::from_secs(59), TICK);
+    assert_eq!((world.running(), world.spent()), (0, dollars("0.30")));
+    world.run_for(Span::from_secs(59), TICK);
+    assert_eq!((world.spent(), world.events("budget.exhausted").len()), (dollars("0.60"), 2));
+
+    let mut world = World::new();
+    world.start(Spec { timeout: Span::from_secs(90), grace: Span::ZERO, ..spec() }).unwrap();
+    world.run_for(Span::from_secs(99), TICK);
+    let amounts = Vec::from_iter(world.events("cost.charged").iter().map(|charge| charge["amount"].clone()));
+    assert_eq!(amounts, ["0.60", "0.30"]);
+}
+
+#[test]
+fn lowering_a_limit_recalls_leases() {
+    let mut world = World::new();
+    (0..3).for_each(|_| drop(world.start(spec()).unwrap()));
+    world.pass(Span::from_secs(10));
+    world.set_team(json!({ "budget": "0.50", "period": "total" }));
+    world.run_for(Span::from_secs(30), TICK);
+    assert!((dollars("0.49")..=dollars("0.50")).contains(&world.spent()), "{}", world.spent());
+}
+
+#[test]
+fn with_nobody_to_renew_it_an_agent_stops_at_the_end_of_its_lease() {
+    let mut world = World::new();
+    world.set_team(json!({ "budget": "10" }));
+    world.start(spec()).unwrap();
+    world.pass(Span::from_secs(1800));
+    world.crash();
+    world.settle();
+    assert_eq!((world.spent(), world.running()), (dollars("1"), 1));
+    assert_eq!(world.events("agent.paused"), [json!({ "reason": "lease_expired" })]);
+}
+
+#[test]
+fn an_agents_own_budget_pauses_it_until_it_is_raised() {
+    let mut world = World::new();
+    let agent = world.start(Spec { budget: Some(dollars("0.05")), ..spec() }).unwrap();
+    world.run_for(Span::from_secs(9), TICK);
+    assert_eq!((world.spent(), world.running()), (dollars("0.05"), 0));
+    let refusal = world.tell(&agent, AgentCommand::Resume { budget: None }).unwrap_err();
+    assert!(refusal.code == Code::BudgetExhausted && refusal.message.contains("--budget"), "{refusal}");
+    world.tell(&agent, AgentCommand::Resume { budget: Some(dollars("1")) }).unwrap();
+    assert_eq!((world.running(), world.events("budget.exhausted").len()), (1, 0));
+}
+
+#[test]
+fn a_pause_stops_the_clock_and_the_charge_and_an_extension_adds_time() {
+    let mut world = World::new();
+    let agent = world.start(Spec { timeout: Span::from_secs(10), grace: Span::ZERO, ..spec() }).unwrap();
+    world.run_for(Span::from_secs(4), TICK);
+    world.tell(&agent, AgentCommand::Pause).unwrap();
+    world.run_for(Span::DAY * 3, Span::HOUR);
+    world.tell(&agent, AgentCommand::Extend { by: Span::from_secs(5) }).unwrap();
+    world.tell(&agent, AgentCommand::Resume { budget: None }).unwrap();
+    world.run_for(Span::MINUTE, TICK);
+    let ended = &world.events("agent.stopped")[0];
+    assert_eq!((&ended["reason"], &ended["ran"], &ended["cost"]), (&json!("timeout"), &json!("15s"), &json!("0.15")));
+}
+
+#[test]
+fn restarts_back_off_and_are_limited() {
+    let mut world = World::new();
+    let agent = world.start(Spec { restart: Restart::OnFailure, ..spec() }).unwrap();
+    let mut waits = Vec::new();
+    while !world.state.agents.is_empty() {
+        let lost_at = world.now;
+        world.kill_sandbox(&agent);
+        world.settle();
+        while world.running() == 0 && !world.state.agents.is_empty() {
+            world.run_for(TICK, TICK);
+        }
+        waits.push((world.now - lost_at).to_string());
+    }
+    assert_eq!(waits, ["1s", "2s", "4s", "8s", "16s", "0s"]);
+    assert_eq!(world.events("agent.failed")[0]["reason"], "sandbox_lost");
+}
+
+#[test]
+fn quotas_count_agents_until_they_end() {
+    for quota in [json!({ "max_agents": 2 }), json!({ "max_cpu": 2.5 }), json!({ "max_memory": "2Gi" })] {
+        let mut world = World::new();
+        world.set_team(quota);
+        let (first, _) = (world.start(spec()).unwrap(), world.start(spec()).unwrap());
+        assert_eq!(world.start(spec()).unwrap_err().code, Code::QuotaExceeded);
+        world.tell(&first, AgentCommand::Stop { grace: Some(Span::ZERO) }).unwrap();
+        world.start(spec()).unwrap();
+    }
+}
+
+#[test]
+fn a_minimum_isolation_binds_explicit_requests() {
+    let unconfined = |world: &mut World, by_administrator| {
+        let mut command = spawn(&AgentId::mint(&TeamName::default_team(), world.mint()), spec());
+        let Command::Spawn(asked) = &mut command else { unreachable!() };
+        (asked.isolation, asked.by_administrator) = (Some(Isolation::None), by_administrator);
+        world.ask(command).map(drop).map_err(|refusal| refusal.code)
+    };
+    let mut world = World::new();
+    assert_eq!((unconfined(&mut world, true), unconfined(&mut world, false)), (Ok(()), Err(Code::Forbidden)));
+    world.set_team(json!({ "min_isolation": "namespace" }));
+    assert_eq!(unconfined(&mut world, true), Err(Code::Forbidden));
+    world.set_team(json!({ "min_isolation": "vm" }));
+    assert_eq!(world.start(spec()).unwrap_err().code, Code::Forbidden);
+}
+
+#[test]
+fn the_audit_finds_a_double_charge_and_an_overdraft() {
+    let mut world = World::new();
+    world.set_team(json!({ "budget": "1" }));
+    world.start(spec()).unwrap();
+    world.run_for(Span::from_secs(20), TICK);
+    let problems_after = |tamper: fn(&mut AgentEvent)| {
+        let mut audit = crate::Audit::default();
+        for mut record in world.journal.clone() {
+            for event in &mut record.events {
+                if let Event::Agent { event, .. } = event {
+                    tamper(event);
+                }
+            }
+            audit.check(&record).unwrap();
+        }
+        audit.problems.join("\n")
+    };
+    let overlap = |event: &mut AgentEvent| {
+        if let AgentEvent::Charged(charge) = event {
+            charge.from = charge.from - Span::SECOND;
+        }
+    };
+    let overdraw = |event: &mut AgentEvent| {
+        if let AgentEvent::LeaseGranted { hold, .. } = event {
+            *hold = Money::from_nanos(hold.nanos() * 11);
+        }
+    };
+    assert!(problems_after(overlap).contains("charged twice"));
+    assert!(problems_after(overdraw).contains("past the team's limit"));
+}
