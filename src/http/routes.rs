@@ -76,3 +76,82 @@ async fn wrong_method(method: Method) -> (StatusCode, Failure) {
     let problem = format!("{:.20} is not accepted here; the Allow header lists what is", method.as_str());
     (StatusCode::METHOD_NOT_ALLOWED, Failure(Error::invalid("method", problem)))
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::{
+        Extension,
+        body::{Body, to_bytes},
+        http::{self, header},
+    };
+    use hyper::service::Service;
+    use hyper_util::service::TowerToHyperService;
+
+    use super::*;
+    use crate::{
+        config::{Config, Flags},
+        http::{Process, gate::Peer},
+        node::Node,
+    };
+
+    async fn ask(app: &App, peer: Peer, method: &str, uri: &str) -> (http::response::Parts, Value) {
+        let service = TowerToHyperService::new(router(app.clone()).layer(Extension(peer)));
+        let request = http::Request::builder().method(&*method.to_uppercase()).uri(uri).body(Body::empty());
+        let (head, body) = service.call(request.unwrap()).await.unwrap().into_parts();
+        let body: Value = serde_json::from_slice(&to_bytes(body, usize::MAX).await.unwrap()).unwrap_or_default();
+        (head, body.get("error").unwrap_or(&body).clone())
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn the_router_serves_what_is_described() {
+        let folder = tempfile::tempdir().unwrap();
+        let config = Config::load(Flags { data_dir: Some(folder.path().into()), ..Flags::default() }).unwrap();
+        let process = Process { url: None, background: false, binary: String::new() };
+        let app = App::new(Node::start(config).await.unwrap(), process);
+        let (_, document) = ask(&app, Peer::Owner, "get", "/api/v1/openapi.json").await;
+
+        for (path, operations) in document["paths"].as_object().unwrap() {
+            let (uri, operations) = (path.replace(['{', '}'], ""), operations.as_object().unwrap());
+            let (head, error) = ask(&app, Peer::Owner, "delete", &uri).await;
+            assert_eq!((head.status.as_u16(), error["code"].as_str()), (405, Some("invalid_command")), "{path}");
+            let allowed = head.headers[header::ALLOW].to_str().unwrap().to_lowercase();
+            assert!(allowed.split(',').filter(|method| *method != "head").eq(operations.keys()), "{path}: {allowed}");
+
+            for (method, operation) in operations {
+                let (head, _) = ask(&app, Peer::Anyone, method, &uri).await;
+                if operation.get("security").is_some() {
+                    assert_eq!(head.status, StatusCode::OK, "{path}");
+                    continue;
+                }
+                assert_eq!(head.status, StatusCode::UNAUTHORIZED, "{path}");
+                let (_, error) = ask(&app, Peer::Owner, method, &format!("{uri}?misspelt=1")).await;
+                let message = error["message"].as_str().unwrap();
+                assert!(message.contains("`misspelt`"), "{path}: {message}");
+                for parameter in operation["parameters"].as_array().unwrap().iter().filter(|it| it["in"] == "query") {
+                    assert!(message.contains(parameter["name"].as_str().unwrap()), "{path}: {message}");
+                }
+            }
+        }
+        assert_eq!(ask(&app, Peer::Owner, "get", "/api/v1/agent").await.1["code"], "not_found");
+        app.node.shutdown().await;
+    }
+
+    #[test]
+    fn every_reference_resolves() {
+        let document = api().into_document();
+        let text = document.to_string();
+        let references: Vec<_> = text.split("\"$ref\":\"#").skip(1).filter_map(|rest| rest.split('"').next()).collect();
+        assert!(references.contains(&"/components/schemas/AgentView"));
+        references.iter().for_each(|path| assert!(document.pointer(path).is_some(), "{path}"));
+    }
+
+    #[test]
+    fn the_manual_names_every_route() {
+        for path in api().into_document()["paths"].as_object().unwrap().keys() {
+            assert!(
+                include_str!("../../docs/api.md").contains(path.trim_start_matches(API)),
+                "docs/api.md lacks {path}"
+            );
+        }
+    }
+}
