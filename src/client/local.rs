@@ -148,31 +148,34 @@ impl Local {
     /// Gives the node that was found acceptable, or none if it had to start one.
     async fn settle(&self, accepts: impl Fn(&NodeInfo) -> bool) -> anyhow::Result<(Turn, Option<NodeInfo>)> {
         let (turn, began) = (self.turn()?, Instant::now());
+        // A caller that means to replace the node shares no turn, or such callers would starve each other.
+        let mut replacing = false;
         while began.elapsed() < NODE_PATIENCE {
-            let out_of_turn = began.elapsed() > TURN_PATIENCE;
-            if turn.try_share() || out_of_turn {
-                let found = self.probe().await?;
-                if found.as_ref().is_some_and(&accepts) {
-                    return Ok((turn, found));
-                }
-                if turn.try_own() || out_of_turn {
-                    if let Some(node) = found {
-                        self.stop(&node).await?;
-                    }
-                    if self.start().await? {
-                        turn.try_share();
-                        return Ok((turn, None));
-                    }
-                }
-                turn.0.unlock().ok();
+            let has_turn = if replacing { turn.try_own() } else { turn.try_share() } || began.elapsed() > TURN_PATIENCE;
+            let found = self.probe().await?;
+            let is_accepted = found.as_ref().is_some_and(&accepts);
+            if has_turn && is_accepted {
+                turn.try_share();
+                return Ok((turn, found));
             }
-            pause().await;
+            if has_turn && replacing && self.replace(found).await? {
+                turn.try_share();
+                return Ok((turn, None));
+            }
+            turn.0.unlock().ok();
+            if replacing || !has_turn {
+                pause().await;
+            }
+            replacing = !is_accepted;
         }
         bail!(self.unresponsive())
     }
 
     /// False if another node has the data folder.
-    async fn start(&self) -> anyhow::Result<bool> {
+    async fn replace(&self, old: Option<NodeInfo>) -> anyhow::Result<bool> {
+        if let Some(old) = old {
+            self.stop(&old).await?;
+        }
         let log = self.config.data_dir.log();
         let mut command = Command::new(own_path()?);
         command.args(["serve", "--background", "--data-dir"]).arg(self.config.data_dir.root());
@@ -229,5 +232,5 @@ fn open_log(path: &path::Path) -> io::Result<File> {
 }
 
 async fn pause() {
-    sleep(Duration::from_millis(rand::random_range(1..10))).await;
+    sleep(Duration::from_millis(rand::random_range(2..20))).await;
 }
