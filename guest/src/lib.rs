@@ -1,8 +1,19 @@
 //! The process inside a sandbox: commands, files and the lease.
 
+mod aside;
 pub mod confine;
+mod files;
+mod http;
+mod lease;
+mod patrols;
+mod port;
+mod process;
+mod reaper;
+mod routes;
+mod server;
 pub mod wire;
 mod workload;
 
 pub use confine::become_launcher_if_asked;
+pub use server::{Setup, serve};
 pub use workload::{Breach, Patrol, Usage, Workload};

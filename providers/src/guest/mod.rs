@@ -3,6 +3,10 @@
 mod error;
 mod files;
 mod process;
+#[cfg(test)]
+pub(crate) mod testing;
+#[cfg(test)]
+mod tests;
 mod transport;
 
 use std::{

@@ -1,0 +1,97 @@
+//! The commands that the guest knows, so that none runs twice.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::VecDeque,
+    rc::Rc,
+};
+
+use rustix::process::Pid;
+
+use super::{
+    command::{Command, State},
+    window::Window,
+};
+use crate::{
+    patrols::Kills,
+    wire::{Code, Delivery, Exit, Fault, Listed, Listing, Selector},
+};
+
+const MAX_OPEN: usize = 1024;
+const REMEMBERED_TAGGED: usize = 1024;
+const REMEMBERED_UNTAGGED: usize = 32;
+
+#[derive(Default)]
+pub struct Commands {
+    /// Not ended, or not released.
+    open: RefCell<Vec<Rc<Command>>>,
+    tagged: RefCell<VecDeque<Memory>>,
+    untagged: RefCell<VecDeque<Memory>>,
+    /// The kills that have been blamed for some command's failure.
+    pub(super) explained: Cell<Kills>,
+}
+
+/// All that stays of a command.
+struct Memory {
+    tag: Option<String>,
+    pid: Option<Pid>,
+    output_bytes: u64,
+    exit: Exit,
+}
+
+impl Commands {
+    pub fn add(&self, command: Command) -> Result<Rc<Command>, Fault> {
+        let mut open = self.open.borrow_mut();
+        if open.len() >= MAX_OPEN {
+            let message = format!("the sandbox already has {MAX_OPEN} commands; wait for some to end");
+            return Err(Fault::new(Code::Unavailable, message));
+        }
+        Ok(open.push_mut(Rc::new(command)).clone())
+    }
+
+    /// The newest that matches.
+    pub fn find(&self, selector: &Selector) -> Result<Rc<Command>, Fault> {
+        let matches = |tag: &Option<String>, pid: Option<Pid>| match selector {
+            Selector::Pid(wanted) => pid.is_some_and(|pid| pid.as_raw_pid() == *wanted),
+            Selector::Tag(wanted) => tag.as_ref() == Some(wanted),
+        };
+        let recall = |memories: &RefCell<VecDeque<Memory>>| {
+            memories.borrow().iter().rfind(|memory| matches(&memory.tag, memory.pid)).map(Memory::revive)
+        };
+        let open = self.open.borrow().iter().rfind(|command| matches(&command.tag, command.state().pid)).cloned();
+        let found = open.or_else(|| recall(&self.untagged)).or_else(|| recall(&self.tagged));
+        found.ok_or_else(|| Fault::new(Code::NotFound, format_args!("the sandbox does not know {selector}")))
+    }
+
+    pub fn list(&self) -> Listing {
+        let listed = |command: &Rc<Command>| {
+            let pid = command.state().pid.filter(|_| !command.has_ended())?.as_raw_pid();
+            Some(Listed { pid, tag: command.tag.clone(), config: command.config.clone() })
+        };
+        Listing { processes: self.open.borrow().iter().filter_map(listed).collect() }
+    }
+
+    /// Keeps only a memory of the command, if it has ended and is not held.
+    pub fn retire(&self, command: &Rc<Command>) {
+        let state = command.state();
+        let Some(exit) = state.exit.clone().filter(|_| state.delivery != Delivery::Held) else { return };
+        let Some(index) = self.open.borrow().iter().position(|open| Rc::ptr_eq(open, command)) else { return };
+        self.open.borrow_mut().remove(index);
+        let (mut memories, limit) = match command.tag {
+            Some(_) => (self.tagged.borrow_mut(), REMEMBERED_TAGGED),
+            None => (self.untagged.borrow_mut(), REMEMBERED_UNTAGGED),
+        };
+        if memories.len() == limit {
+            memories.pop_front();
+        }
+        memories.push_back(Memory { tag: command.tag.clone(), pid: state.pid, output_bytes: state.window.end(), exit });
+    }
+}
+
+impl Memory {
+    fn revive(&self) -> Rc<Command> {
+        let window = Window::empty_at(self.output_bytes);
+        let state = State { pid: self.pid, is_over: true, exit: Some(self.exit.clone()), window, ..State::default() };
+        Rc::new(Command::in_state(self.tag.clone(), state))
+    }
+}
