@@ -32,7 +32,7 @@ impl Record {
     pub fn cloud_events(&self) -> impl Iterator<Item = CloudEvent> {
         self.numbered().map(|(sequence, event)| {
             let mut written = json!(event);
-            CloudEvent {
+            without_secrets(CloudEvent {
                 specversion: "1.0".into(),
                 id: format!("{}/{sequence}", self.team),
                 source: "/godel".into(),
@@ -51,7 +51,23 @@ impl Record {
                 principal: self.principal.clone(),
                 traceparent: self.command.as_ref().and_then(|header| header.traceparent.clone()),
                 data: written["data"].take(),
-            }
+            })
         })
     }
+}
+
+/// Takes out sealed environments and key hashes, which no reader has a use for.
+fn without_secrets(mut event: CloudEvent) -> CloudEvent {
+    let secrets: &[_] = match event.kind.as_str() {
+        "godel.agent.requested" => &[("/spec", "env"), ("/spec/job", "env")],
+        "godel.task.accepted" => &[("/work/exec", "env")],
+        "godel.key.created" => &[("", "hash")],
+        _ => &[],
+    };
+    for (place, field) in secrets {
+        if let Some(holder) = event.data.pointer_mut(place).and_then(|holder| holder.as_object_mut()) {
+            holder.shift_remove(*field);
+        }
+    }
+    event
 }

@@ -9,7 +9,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 macro_rules! conformance_tests {
     ($fresh:expr) => {
         $crate::conformance::conformance_tests!($fresh => commits_are_read_in_order_from_any_position,
-            a_claim_fences_every_earlier_writer, a_reader_waits_for_the_next_commit, records_of_any_size_are_kept_whole);
+            a_claim_fences_every_earlier_writer, a_reader_waits_for_the_next_commit, records_of_any_size_are_kept_whole,
+            an_empty_entry_writes_nothing_and_still_meets_the_fence);
     };
     ($fresh:expr => $($test:ident),+) => {
         $(#[test]
@@ -21,7 +22,7 @@ macro_rules! conformance_tests {
 pub(crate) use conformance_tests;
 
 fn entries(records: &[&str]) -> Vec<Entry> {
-    records.iter().map(|record| Entry { key: "team".into(), record: record.as_bytes().into() }).collect()
+    records.iter().map(|record| Entry::of("team", *record)).collect()
 }
 
 fn read_from(journal: &dyn Journal, partition: u16, from: Position) -> Vec<String> {
@@ -78,4 +79,14 @@ pub fn records_of_any_size_are_kept_whole<J: Journal>(open: impl Fn() -> J) {
     let records = [vec![largest.as_str(); 12], vec!["x"; 1000]].concat();
     journal.claim(0).unwrap().commit(&entries(&records)).unwrap();
     assert!(read_from(&journal, 0, Position::default()) == records);
+}
+
+pub fn an_empty_entry_writes_nothing_and_still_meets_the_fence<J: Journal>(open: impl Fn() -> J) {
+    let journal = open();
+    let mut deposed = journal.claim(0).unwrap();
+    let position = deposed.commit(&entries(&["a"])).unwrap();
+    assert!(deposed.commit(&[Entry::default()]).unwrap() >= position);
+    let _successor = open().claim(0).unwrap();
+    assert_eq!(deposed.commit(&[Entry::default()]), Err(Error::Fenced));
+    assert_eq!(read_from(&journal, 0, Position::default()), ["a"]);
 }

@@ -62,7 +62,7 @@ fn gather<T>(arrivals: &mpsc::Receiver<(Option<Entry>, T)>) -> Option<(Vec<Entry
     let (mut entries, mut items, mut bytes) = (Vec::new(), Vec::new(), 0);
     let first = arrivals.recv().ok()?;
     for (entry, item) in std::iter::once(first).chain(arrivals.try_iter()) {
-        bytes += entry.as_ref().map_or(0, |entry| entry.record.len());
+        bytes += entry.as_ref().map_or(0, Entry::bytes);
         entries.extend(entry);
         items.push(item);
         if items.len() >= MAX_BATCH_ENTRIES || bytes >= MAX_BATCH_BYTES {
@@ -93,7 +93,7 @@ mod tests {
         let group = GroupCommit::start(Box::new(Scripted(began, endings)), Position(0), move |outcome, items| {
             release.send((outcome.map_err(Error::clone), items)).unwrap();
         });
-        let entry = || Some(Entry { key: "team".into(), record: vec![] });
+        let entry = || Some(Entry::default());
 
         group.submit(entry(), 1).unwrap();
         assert_eq!(commits.recv(), Ok(1));

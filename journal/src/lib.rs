@@ -21,10 +21,42 @@ pub use sqlite::SqliteJournal;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position(pub u64);
 
+/// What one turn adds to a commit. An empty one writes nothing, but its commit still proves that
+/// the writer has not been fenced.
+#[derive(Default)]
 pub struct Entry {
     /// Names the stream within the partition.
     pub key: String,
-    pub record: Vec<u8>,
+    pub record: Option<Vec<u8>>,
+    /// Published with it, by a journal that [publishes](Journal::publishes).
+    pub messages: Vec<Message>,
+    /// The offset of a command from the partition's inbox, which is not to be read again.
+    pub consumed: Option<u64>,
+}
+
+impl Entry {
+    pub fn of(key: impl Into<String>, record: impl Into<Vec<u8>>) -> Self {
+        Self { key: key.into(), record: Some(record.into()), ..Self::default() }
+    }
+
+    fn bytes(&self) -> usize {
+        self.record.as_ref().map_or(0, Vec::len)
+            + self.messages.iter().map(|message| message.value.len()).sum::<usize>()
+    }
+}
+
+pub struct Message {
+    pub to: Destination,
+    pub key: Option<String>,
+    pub value: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Destination {
+    Events,
+    Replies,
+    /// Of this partition, for a command that arrived at another.
+    Inbox(u16),
 }
 
 pub struct Batch {
@@ -50,6 +82,11 @@ pub trait Journal: Send + Sync + 'static {
 
     fn partitions(&self) -> u16;
 
+    /// Whether anybody can subscribe to an entry's messages.
+    fn publishes(&self) -> bool {
+        false
+    }
+
     /// Fences earlier writers. Read up to [`Journal::end`] afterwards, before deciding anything.
     fn claim(&self, partition: u16) -> Result<Box<dyn Writer>, Error>;
 
@@ -60,7 +97,7 @@ pub trait Journal: Send + Sync + 'static {
 }
 
 pub trait Writer: Send {
-    /// Appends all of the entries or none, and returns the position after them.
+    /// Appends all of the entries or none, and returns a position after the partition's last record.
     fn commit(&mut self, entries: &[Entry]) -> Result<Position, Error>;
 }
 

@@ -92,7 +92,7 @@ impl Writer for SqliteWriter {
         if writer != self.number {
             return Err(Error::Fenced);
         }
-        for entry in entries {
+        for entry in entries.iter().filter(|entry| entry.record.is_some()) {
             last += 1;
             batch.prepare_cached("INSERT INTO records VALUES (?, ?, ?)")?.execute(params![
                 last,
@@ -195,7 +195,7 @@ mod tests {
             PRAGMA user_version = 1;";
         Connection::open(&path).unwrap().execute_batch(first_format).unwrap();
         let journal = SqliteJournal::open(&path).unwrap();
-        journal.claim(0).unwrap().commit(&[Entry { key: "team".into(), record: b"b".into() }]).unwrap();
+        journal.claim(0).unwrap().commit(&[Entry::of("team", "b")]).unwrap();
         assert_eq!(journal.read(0, Position(0)).unwrap().next(Duration::ZERO).unwrap().records, [b"a", b"b"]);
 
         Connection::open(&path).unwrap().execute_batch("PRAGMA user_version = 2").unwrap();

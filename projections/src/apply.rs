@@ -11,9 +11,7 @@ use rusqlite::{Connection, params};
 use crate::{
     AgentView, ExecView, KeyView,
     agent::Agent,
-    agents,
-    events::without_secrets,
-    execs,
+    agents, execs,
     fault::{Fault, Outcome},
     file::{self, Mark},
     publish::{self, Tally, Timing},
@@ -41,7 +39,7 @@ pub fn apply(db: &Connection, partition: u16, batch: &Batch) -> Outcome<(Mark, A
             changes.event(&record, sequence, event)?;
             events += 1;
             let agent = matches!(event, Event::Agent { .. }).then(|| written.subject.clone());
-            let row = params![partition, events, record.team.as_str(), agent, Json(without_secrets(written))];
+            let row = params![partition, events, record.team.as_str(), agent, Json(written)];
             db.run("INSERT INTO events VALUES (?, ?, ?, ?, ?)", row)?;
         }
     }

@@ -83,7 +83,7 @@ pub struct EventFilter {
 impl Projections {
     /// Each event with the cursor just after it. A team's events are in order, and teams of different
     /// partitions are interleaved by time. Large events make a page shorter, so only an empty page is
-    /// the last. Sealed environments and key hashes are left out.
+    /// the last.
     pub async fn events(&self, filter: EventFilter) -> Result<Vec<(Cursor, CloudEvent)>, Error> {
         let after = filter.after.clone().within(&self.shared.store.origin)?;
         self.query(move |db| page(db, &filter, after.clone())).await
@@ -144,20 +144,4 @@ fn next_in(
         bytes += length;
     }
     Ok(events)
-}
-
-/// Takes out sealed environments and key hashes, which no reader has a use for.
-pub fn without_secrets(mut event: CloudEvent) -> CloudEvent {
-    let secrets: &[_] = match event.kind.as_str() {
-        "godel.agent.requested" => &[("/spec", "env"), ("/spec/job", "env")],
-        "godel.task.accepted" => &[("/work/exec", "env")],
-        "godel.key.created" => &[("", "hash")],
-        _ => &[],
-    };
-    for (place, field) in secrets {
-        if let Some(holder) = event.data.pointer_mut(place).and_then(|holder| holder.as_object_mut()) {
-            holder.shift_remove(*field);
-        }
-    }
-    event
 }

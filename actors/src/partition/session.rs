@@ -192,8 +192,8 @@ impl Session {
 }
 
 fn encoded(turn: Turn) -> Result<(Turn, Option<Entry>), Lost> {
-    let entry = turn.record.as_ref().map(|record| Entry { key: record.team.to_string(), record: record.encode() });
-    if entry.as_ref().is_some_and(|entry| entry.record.len() > Record::MAX_BYTES) {
+    let entry = turn.record.as_ref().map(|record| Entry::of(record.team.as_str(), record.encode()));
+    if entry.as_ref().and_then(|entry| entry.record.as_ref()).is_some_and(|record| record.len() > Record::MAX_BYTES) {
         tracing::error!("a turn made a record of over {} bytes", Record::MAX_BYTES);
         return Err(Lost);
     }

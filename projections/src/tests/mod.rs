@@ -177,7 +177,7 @@ impl Rig {
         };
         *last += told.len() as u64;
         let partition = team.slot() % self.journal.partitions();
-        let entry = Entry { key: team.to_string(), record: record.encode() };
+        let entry = Entry::of(team.to_string(), record.encode());
         self.views.committed(partition, self.writers[usize::from(partition)].commit(&[entry]).unwrap());
     }
 
