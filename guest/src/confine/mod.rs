@@ -24,7 +24,9 @@ mod tree;
 mod workload;
 
 use std::{
-    io, thread,
+    io,
+    sync::{Mutex, MutexGuard, PoisonError},
+    thread,
     time::{Duration, Instant},
 };
 
@@ -50,6 +52,10 @@ fn wait_until(patience: Duration, what: &str, mut is_done: impl FnMut() -> io::R
         pause = (pause * 2).min(Duration::from_millis(20));
     }
     Ok(())
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Takes one kind of error for success.

@@ -3,7 +3,7 @@
 use std::{
     os::fd::{AsFd, OwnedFd},
     sync::{
-        Mutex, PoisonError,
+        Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -14,34 +14,49 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::{
     census::{self, Process},
     image::Image,
+    locked,
     namespaces::reading_everything,
     tree::bytes_in,
 };
 
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+const IDLE_PAUSE: Duration = Duration::from_secs(1);
+
 /// When to look again, so that looking takes at most a twentieth of a core.
 pub fn pause_after(started: Instant) -> Duration {
-    (started.elapsed() * 20).max(Duration::from_millis(100))
+    (started.elapsed() * 20).max(SHORTEST_PAUSE)
+}
+
+/// Slows the patrols of a workload that is only sleeping.
+#[derive(Default)]
+pub struct Pace {
+    processes: Vec<Process>,
+    pause: Duration,
+}
+
+impl Pace {
+    pub fn least_pause(&mut self, processes: Vec<Process>) -> Duration {
+        let is_idle = processes == self.processes;
+        self.pause = if is_idle { (self.pause * 2).clamp(SHORTEST_PAUSE, IDLE_PAUSE) } else { Duration::ZERO };
+        self.processes = processes;
+        self.pause
+    }
 }
 
 pub struct Memory {
     limit: u64,
     peak: AtomicU64,
-    kills: AtomicU64,
 }
 
 impl Memory {
     pub fn new(limit: u64) -> Self {
-        Self { limit, peak: AtomicU64::new(0), kills: AtomicU64::new(0) }
+        Self { limit, peak: AtomicU64::new(0) }
     }
 
     /// Bytes now, and at most.
     pub fn usage(&self, processes: &[Process]) -> (u64, u64) {
         let now = processes.iter().map(Process::memory_bytes).sum();
         (now, self.peak.fetch_max(now, Relaxed).max(now).max(census::largest_reaped_bytes()))
-    }
-
-    pub fn kills(&self) -> u64 {
-        self.kills.load(Relaxed)
     }
 
     /// Kills the largest processes until the rest fit.
@@ -55,7 +70,6 @@ impl Memory {
             && let Some((bytes, pid)) = sizes.pop()
         {
             total -= bytes;
-            self.kills.fetch_add(1, Relaxed);
             killed.extend(kill_process(pid, Signal::KILL).is_ok().then_some(pid));
         }
         killed
@@ -101,7 +115,7 @@ impl Disk {
 
     pub fn is_breached_by(&self, processes: &[Pid]) -> bool {
         let Self::Folder { top, quota: Some(quota) } = self else { return false };
-        let mut quota = quota.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut quota = locked(quota);
         let started = Instant::now();
         if started < quota.next_look {
             return false;

@@ -33,6 +33,8 @@ use super::{
     workload::Processes,
 };
 
+use crate::{Setup, serve};
+
 pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// What the keeper prepares while it still has the node's rights.
@@ -80,8 +82,7 @@ pub fn run(launch: Launch, inheritance: Inheritance) -> io::Result<()> {
         .chain((!plan.confined).then_some(("TMPDIR", &*tmp_text)))
         .map(|(name, value)| (name.to_owned(), value.to_owned()))
         .collect();
-    let _: (_, _, _, Vec<_>, _) = (listener, home, workdir, env, workload);
-    Err(io::Error::other("the guest has no protocol server yet"))
+    serve(Setup { listener, home, workdir, env, workload: Box::new(workload) })
 }
 
 fn detach() -> io::Result<()> {
@@ -127,6 +128,8 @@ fn die_with(mut keeper: UnixStream, confined: bool) -> io::Result<Option<UnixStr
         let is_gone = poll(&mut [PollFd::new(&keeper, PollFlags::IN)], Some(&Timespec::default()))? > 0;
         return if is_gone { Err(io::ErrorKind::BrokenPipe.into()) } else { Ok(Some(keeper)) };
     }
+    // Only the main thread may take SIGCHLD, and a new thread inherits the mask.
+    block_only(&[libc::SIGCHLD])?;
     thread::Builder::new().spawn(move || {
         let _ = keeper.read_exact(&mut [0]);
         process::exit(i32::from(census::kill_descendants().is_err()));

@@ -3,7 +3,7 @@
 use std::{
     io,
     sync::{
-        Mutex, MutexGuard, PoisonError,
+        Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Instant,
@@ -15,13 +15,14 @@ use super::{
     Held, PATIENCE, Plan,
     census::{self, Process},
     cgroup::Controls,
-    polled::{Disk, Memory, pause_after},
+    locked,
+    polled::{Disk, Memory, Pace, pause_after},
     wait_until,
 };
 use crate::{Breach, Patrol, Usage, Workload};
 
 /// How many patrols may find that a stopped workload has run, before it is killed.
-const WAKINGS_ALLOWED: u32 = 2;
+const WAKINGS_ALLOWED: u32 = 10;
 
 pub struct Processes {
     confined: bool,
@@ -34,6 +35,7 @@ pub struct Processes {
     /// Time that nobody reaps drops out of the census, and the count must not fall with it.
     cpu_millis: AtomicU64,
     frozen: Mutex<Option<Frozen>>,
+    pace: Mutex<Pace>,
 }
 
 #[derive(Default)]
@@ -54,7 +56,8 @@ impl Processes {
             memory: Memory::new(plan.limits.memory_bytes),
             disk,
             cpu_millis: AtomicU64::new(0),
-            frozen: Mutex::new(None),
+            frozen: Mutex::default(),
+            pace: Mutex::default(),
         }
     }
 
@@ -67,10 +70,6 @@ impl Processes {
             freezer: self.controls.freezer.is_some(),
             overlay: false,
         }
-    }
-
-    fn frozen(&self) -> MutexGuard<'_, Option<Frozen>> {
-        self.frozen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn hold(&self) -> io::Result<()> {
@@ -90,13 +89,15 @@ impl Processes {
         if frozen.wakings > WAKINGS_ALLOWED { census::signal_descendants(Signal::KILL) } else { Ok(()) }
     }
 
-    fn enforce_limits(&self, processes: &[Process]) -> Vec<(Pid, Breach)> {
-        let pids = living(processes);
-        if self.disk.is_breached_by(&pids) && self.signal_all(Signal::KILL).is_ok() {
-            return pids.into_iter().map(|pid| (pid, Breach::Disk)).collect();
-        }
+    fn enforce_memory(&self, processes: &[Process]) -> Vec<(Pid, Breach)> {
         let killed = if self.controls.memory.is_none() { self.memory.enforce(processes) } else { Vec::new() };
         killed.into_iter().map(|pid| (pid, Breach::Memory)).collect()
+    }
+
+    fn enforce_disk(&self, processes: &[Process]) -> Vec<(Pid, Breach)> {
+        let pids = living(processes);
+        let is_killed = self.disk.is_breached_by(&pids) && self.signal_all(Signal::KILL).is_ok();
+        pids.into_iter().filter(|_| is_killed).map(|pid| (pid, Breach::Disk)).collect()
     }
 }
 
@@ -113,13 +114,13 @@ impl Workload for Processes {
     }
 
     fn freeze(&self) -> io::Result<()> {
-        let mut frozen = self.frozen();
+        let mut frozen = locked(&self.frozen);
         frozen.get_or_insert_default();
         self.hold()
     }
 
     fn thaw(&self) -> io::Result<()> {
-        let mut frozen = self.frozen();
+        let mut frozen = locked(&self.frozen);
         *frozen = None;
         self.release()
     }
@@ -129,7 +130,7 @@ impl Workload for Processes {
     }
 
     fn signal_all(&self, signal: Signal) -> io::Result<()> {
-        let frozen = self.frozen();
+        let frozen = locked(&self.frozen);
         let must_hold = !self.confined && frozen.is_none();
         // Even if some will not freeze, the signal must go out and the others must be released.
         let held = if must_hold { self.hold() } else { Ok(()) };
@@ -146,7 +147,7 @@ impl Workload for Processes {
     }
 
     fn oom_kills(&self) -> u64 {
-        self.controls.memory.as_ref().map_or_else(|| self.memory.kills(), |memory| memory.oom_kills())
+        self.controls.memory.as_ref().map_or(0, |memory| memory.oom_kills())
     }
 
     fn usage(&self) -> Usage {
@@ -163,7 +164,7 @@ impl Workload for Processes {
     fn patrol(&self) -> Patrol {
         let started = Instant::now();
         let has_limits_to_keep = self.controls.memory.is_none() || self.disk.is_polled();
-        let is_frozen = match &mut *self.frozen() {
+        let is_frozen = match &mut *locked(&self.frozen) {
             Some(frozen) if self.controls.freezer.is_none() => self.keep_stopped(frozen).is_ok(),
             _ if !has_limits_to_keep => return Patrol::default(),
             frozen => frozen.is_some(),
@@ -171,10 +172,13 @@ impl Workload for Processes {
         let Ok(processes) = census::descendants() else {
             return Patrol { killed: Vec::new(), again_in: Some(pause_after(started)) };
         };
-        // Measuring the disk keeps its own, slower pace.
-        let census_pause = pause_after(started);
-        let killed = if is_frozen { Vec::new() } else { self.enforce_limits(&processes) };
-        let pause = if self.disk.is_polled() { census_pause } else { pause_after(started) };
-        Patrol { killed, again_in: (!processes.is_empty()).then_some(pause) }
+        let mut killed = if is_frozen { Vec::new() } else { self.enforce_memory(&processes) };
+        // The disk keeps its own, slower pace.
+        let pause = pause_after(started);
+        if !is_frozen {
+            killed.extend(self.enforce_disk(&processes));
+        }
+        let again_in = (!processes.is_empty()).then(|| locked(&self.pace).least_pause(processes).max(pause));
+        Patrol { killed, again_in }
     }
 }

@@ -104,11 +104,13 @@ impl Berth {
     pub fn find(&self, incarnation: u32) -> Result<Option<Running>, Fault> {
         let find = || {
             let Some(_lock) = self.lock()? else { return Ok(None) };
-            match (self.read::<Plan>(PLAN)?, self.read::<Outcome>(LIFE)?) {
-                (Some(plan), Some(Ok(held))) if plan.incarnation == incarnation => {
-                    Ok(self.keeper()?.map(|keeper| Running { keeper, held }))
-                }
-                _ => Ok(None),
+            let Some(plan) = self.read::<Plan>(PLAN)?.filter(|plan| plan.incarnation == incarnation) else {
+                return Ok(None);
+            };
+            match (self.keeper()?, self.read::<Outcome>(LIFE)?) {
+                (Some(keeper), Some(Ok(held))) => Ok(Some(Running { keeper, held })),
+                // A keeper that was killed leaves a frozen workload behind.
+                _ => plan.cgroups.kill().map(|()| None),
             }
         };
         find().map_err(Fault::io("look for a sandbox"))

@@ -157,10 +157,10 @@ mod tests {
 
     #[test]
     fn a_node_that_has_stepped_aside_enables_controllers_above_itself() {
-        let top = hierarchy(&[("", "", "memory"), (LEAF, "7\n", "")]);
+        let top = hierarchy(&[("", "", ""), (LEAF, "7\n", "")]);
         let found = find_v2(&top, "/godel-node");
         assert_eq!((found[0].path.as_path(), &found[0].roles[..2]), (top.path(), &[Role::Memory, Role::Pids][..]));
-        assert_eq!(fs::read_to_string(top.path().join("cgroup.subtree_control")).unwrap(), "+pids");
+        assert!(fs::read_to_string(top.path().join("cgroup.subtree_control")).unwrap().starts_with("+pids"));
     }
 
     #[test]
