@@ -185,6 +185,8 @@ impl Lease {
             self.advance(Phase::Killing);
         } else if self.state().thawed_at.is_some() {
             self.workload.freeze()?;
+        } else {
+            return Ok(());
         }
         self.state.send_modify(State::stop_meter);
         Ok(())

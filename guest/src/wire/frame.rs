@@ -2,7 +2,8 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::{Buf, Bytes, BytesMut};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use serde_json::value::RawValue;
 
 use super::Fault;
 
@@ -52,7 +53,10 @@ pub struct Base64(pub Bytes);
 
 impl Serialize for Base64 {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.serialize_str(&BASE64_STANDARD.encode(&self.0))
+        // Base64 needs no escaping, and looking for it would be most of the cost of output.
+        RawValue::from_string(format!("\"{}\"", BASE64_STANDARD.encode(&self.0)))
+            .map_err(ser::Error::custom)?
+            .serialize(to)
     }
 }
 
