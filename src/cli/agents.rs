@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{
     Session, history,
-    print::{self, dollars, or_dash, rough_size, row},
+    print::{self, dollars, or_dash, rough_size, rough_span, row},
     verdict,
 };
 
@@ -37,7 +37,7 @@ pub async fn list(session: &Session, all: bool) -> anyhow::Result<()> {
                 state(agent),
                 cpu,
                 memory,
-                ran,
+                rough_span(*ran),
                 dollars(agent.cost),
                 or_dash(command)
             ]
@@ -74,7 +74,7 @@ pub async fn change(session: &Session, action: Action) -> anyhow::Result<()> {
     let result = session.command(action).await?;
     let agent = session.agent(&serde_json::from_value(result["agent"].clone())?).await?;
     match agent.time_left {
-        Some(left) => print::remark(format_args!("{} is {}, with {left} left", agent.id, agent.state)),
+        Some(left) => print::remark(format_args!("{} is {}, with {} left", agent.id, agent.state, rough_span(left))),
         None => print::remark(verdict::summary(&agent)),
     }
     session.present(&agent, |_| String::new())
@@ -115,8 +115,8 @@ fn facts(agent: &AgentView) -> Vec<(&'static str, Option<String>)> {
         ("memory", limit(Some(agent.memory.to_string()), enforcement.map(|how| how.memory), memory)),
         ("disk", limit(agent.disk.map(|disk| disk.to_string()), enforcement.and_then(|how| how.disk), disk)),
         ("pids", limit(Some(agent.pids.to_string()), enforcement.map(|how| how.pids), None)),
-        ("ran", Some(agent.ran.to_string())),
-        ("time left", agent.time_left.map(|left| left.to_string())),
+        ("ran", Some(rough_span(agent.ran).to_string())),
+        ("time left", agent.time_left.map(|left| rough_span(left).to_string())),
         ("cost", Some(format!("{}, at {} an hour", dollars(agent.cost), dollars(agent.rate.per_hour())))),
         ("budget", agent.budget.map(dollars)),
         ("restarts", (agent.restarts > 0).then(|| agent.restarts.to_string())),

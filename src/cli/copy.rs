@@ -1,8 +1,9 @@
 //! `godel cp` and `godel diff`: bytes that stream past the log.
 
 use std::{
-    io::{self, BufWriter},
+    io::{self, BufWriter, Read},
     path::Path,
+    sync::Arc,
 };
 
 use anyhow::Context;
@@ -14,7 +15,13 @@ use reqwest::{Body, Method};
 use tokio::{io::AsyncRead, sync::oneshot, task::spawn_blocking};
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 
-use super::{Session, Usage, pack::pack, print, unpack::Target};
+use super::{
+    Session, Usage,
+    pack::pack,
+    print,
+    unpack::{Target, TopLevelLink},
+};
+use crate::client::Content;
 
 const CHUNK_BYTES: usize = 256 << 10;
 
@@ -34,11 +41,7 @@ pub async fn cp(session: &Session, source: &Path, destination: &Path) -> anyhow:
 
 pub async fn diff(session: &Session, agent: &AgentName) -> anyhow::Result<()> {
     let path = format!("/agents/{}/diff", session.agent(agent).await?.id);
-    let mut patch = session.client().await?.download(&path, &()).await?;
-    while let Some(bytes) = patch.try_next().await? {
-        print::bytes(io::stdout(), bytes).await?;
-    }
-    Ok(())
+    to_stdout(session.client().await?.download(&path, &()).await?).await
 }
 
 fn in_agent(side: &Path) -> Option<(AgentName, &str)> {
@@ -47,23 +50,43 @@ fn in_agent(side: &Path) -> Option<(AgentName, &str)> {
 }
 
 async fn download(session: &Session, agent: &AgentView, path: &str, destination: &Path) -> anyhow::Result<()> {
-    let target = (destination != "-").then(|| Target::new(path, destination)).transpose()?;
-    let has_ended = agent.state.has_ended();
-    let route = match &target {
-        _ if has_ended => "outputs",
-        Some(_) => "archive",
-        None => "files",
+    let client = session.client().await?;
+    let get = async |route: &str, path: &str| {
+        client.download(&format!("/agents/{}/{route}", agent.id), &[("path", path)]).await
     };
-    let mut content =
-        session.client().await?.download(&format!("/agents/{}/{route}", agent.id), &[("path", path)]).await?;
-    let Some(target) = target else {
-        while let Some(bytes) = content.try_next().await? {
-            print::bytes(io::stdout(), bytes).await?;
+    let file_route = if agent.state.has_ended() { "outputs" } else { "files" };
+    if destination == "-" {
+        return to_stdout(get(file_route, path).await?).await;
+    }
+    let target = Arc::new(Target::new(path, destination)?);
+    let unpack = |target: &Target, archive| target.unpack(archive, skipped);
+    if !agent.state.has_ended() {
+        match store(&target, get("archive", path).await?, unpack).await {
+            Err(cause) if cause.is::<TopLevelLink>() => {}
+            unpacked => return unpacked,
         }
-        return Ok(());
-    };
-    let content = SyncIoBridge::new(StreamReader::new(content.map_err(io::Error::other)));
-    spawn_blocking(move || if has_ended { target.write_file(content) } else { target.unpack(content, skipped) }).await?
+        // The sandbox follows the link, to a folder or else to a file.
+        if let Ok(archive) = get("archive", &format!("{path}/.")).await {
+            return store(&target, archive, unpack).await;
+        }
+    }
+    store(&target, get(file_route, path).await?, |target, content| target.write_file(content)).await
+}
+
+async fn store(
+    target: &Arc<Target>,
+    content: Content,
+    write: fn(&Target, Box<dyn Read + Send>) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let (target, content) = (target.clone(), SyncIoBridge::new(StreamReader::new(content.map_err(io::Error::other))));
+    spawn_blocking(move || write(&target, Box::new(content))).await?
+}
+
+async fn to_stdout(mut content: Content) -> anyhow::Result<()> {
+    while let Some(bytes) = content.try_next().await? {
+        print::bytes(io::stdout(), bytes).await?;
+    }
+    Ok(())
 }
 
 async fn upload(session: &Session, source: &Path, agent: &AgentView, path: &str) -> anyhow::Result<()> {

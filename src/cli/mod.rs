@@ -19,7 +19,7 @@ mod terminal;
 mod unpack;
 mod verdict;
 
-use std::{ffi::OsString, fmt, process::ExitCode};
+use std::{ffi::OsString, process::ExitCode};
 
 use args::{Agent, Cli, Common, NodeVerb, Verb};
 use clap::{Command, CommandFactory, FromArgMatches};
@@ -35,7 +35,8 @@ const FAILED: u8 = 1;
 const BAD_USAGE: u8 = 2;
 
 /// A mistake in the command line that shows only after parsing.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 struct Usage(String);
 
 impl Usage {
@@ -53,14 +54,6 @@ impl Usage {
         matches!(error.code, Code::InvalidCommand | Code::TooLarge).then(|| Self(format!("{flags}: {problem}")))
     }
 }
-
-impl fmt::Display for Usage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Usage {}
 
 pub fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().collect();

@@ -7,6 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use godel_events::{Money, Span};
 use rustix::{
     event::{PollFd, PollFlags, poll},
     io::Errno,
@@ -14,16 +15,9 @@ use rustix::{
 use serde::Serialize;
 
 /// Whoever read our output has stopped reading, which is no news to them.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the output was closed")]
 pub struct Closed;
-
-impl Display for Closed {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("the output was closed")
-    }
-}
-
-impl std::error::Error for Closed {}
 
 pub fn text(text: &str) -> anyhow::Result<()> {
     write_all(io::stdout().as_fd(), text.as_bytes())
@@ -114,8 +108,13 @@ pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".into(), |value| value.to_string())
 }
 
-pub fn dollars(amount: godel_events::Money) -> String {
+pub fn dollars(amount: Money) -> String {
     format!("${amount}")
+}
+
+/// Without the milliseconds, once they no longer matter.
+pub fn rough_span(span: Span) -> Span {
+    if span < Span::SECOND * 10 { span } else { Span::from_secs(span.millis() / 1000) }
 }
 
 /// Such as `1.5Mi`: for what was measured, where the last digits tell nothing.

@@ -20,6 +20,11 @@ use tar::{Archive, Entry, EntryType};
 
 const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
+/// The archive is one link. Were it made, the next copy to the same place would follow it.
+#[derive(Debug, thiserror::Error)]
+#[error("it is a link")]
+pub struct TopLevelLink;
+
 /// Where the archive's top-level entry goes, whatever the archive calls it.
 pub struct Target {
     parent: OwnedFd,
@@ -67,6 +72,7 @@ impl Target {
         let mode = entry.header().mode()? & 0o777;
         match entry.header().entry_type() {
             EntryType::Directory => drop(enter(&folder, name, mode | 0o700)?),
+            EntryType::Symlink if path.components().count() <= 1 => bail!(TopLevelLink),
             EntryType::Symlink => replace(&folder, name, |partial| Ok(symlinkat(&*link()?, &folder, partial)?))?,
             EntryType::Link => {
                 let original = link()?;
@@ -192,6 +198,15 @@ mod tests {
             unpack(&entries[0].1[..1], &destination, &archive(entries)).ok();
             assert_eq!(fs::read_to_string(kept.join("file")).unwrap(), "old", "{entries:?}");
             assert_eq!(fs::metadata(kept.join("file")).unwrap().nlink(), 1, "{entries:?}");
+        }
+    }
+
+    #[test]
+    fn the_destination_never_becomes_a_link() {
+        let scratch = tempfile::tempdir().unwrap();
+        for name in ["x", "x/", "x/.", "."] {
+            let refusal = unpack("x", &scratch.path().join("to"), &archive(&[(Symlink, name, "..")])).unwrap_err();
+            assert!(refusal.is::<TopLevelLink>() && !scratch.path().join("to").is_symlink(), "{name}");
         }
     }
 

@@ -3,7 +3,7 @@
 use godel_events::{AgentState, EndReason, Exit, ExitReason};
 use godel_projections::AgentView;
 
-use super::print::{self, dollars};
+use super::print::{self, dollars, rough_span};
 
 pub const TIMED_OUT: u8 = 124;
 pub const OWN_FAILURE: u8 = 125;
@@ -40,7 +40,7 @@ pub fn summary(agent: &AgentView) -> String {
     let branch = agent.branch.iter().map(|branch| format!("; its work is on branch {}", branch.name));
     let warnings = agent.warnings.iter().map(|warning| format!("; warning: {warning}"));
     let more: String = branch.chain(warnings).collect();
-    format!("{} {ending} after {}, cost {}{more}", agent.id, agent.ran, dollars(agent.cost))
+    format!("{} {ending} after {}, cost {}{more}", agent.id, rough_span(agent.ran), dollars(agent.cost))
 }
 
 /// `None` while it is neither stopping nor ended.
@@ -70,7 +70,7 @@ fn exec_code(exit: &Exit, agent: Option<EndReason>) -> (u8, Option<String>) {
         (ExitReason::Signalled, Some(_)) => (own, "the agent was stopped"),
         (ExitReason::Exited | ExitReason::Signalled, _) => return (own, None),
     };
-    (code, Some(exit.message.as_ref().map_or(why.into(), |detail| format!("{why}: {detail}"))))
+    (code, Some(exit.message.clone().unwrap_or_else(|| why.into())))
 }
 
 fn shell_code(exit_code: Option<i32>) -> u8 {

@@ -21,6 +21,7 @@ use reqwest::{Method, RequestBuilder, Response};
 use retry::Backoff;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
+pub use streams::Content;
 
 use crate::config::{Config, Flags};
 

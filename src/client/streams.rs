@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::{Client, retry::Backoff};
 use crate::http::{ERROR_TRAILER, Frame, KEEP_ALIVE, Note};
 
-type Content = BoxStream<'static, Result<Bytes, Error>>;
+pub type Content = BoxStream<'static, Result<Bytes, Error>>;
 
 impl Client {
     /// It yields an error if it breaks off.
