@@ -80,7 +80,9 @@ impl Delivery<'_> {
 
 async fn send_objects(work: &Harvest, user: &Git) -> Result<(), Error> {
     let check = |commit: &str| {
-        user.call("rev-list --quiet --objects --missing=allow-promisor").args([commit, "--not", "--all"]).run()
+        // Given a bare id, recent versions of git would let the commit itself be missing.
+        let walk = user.call("rev-list --quiet --objects --missing=allow-promisor").arg(format!("{commit}^{{commit}}"));
+        walk.args(["--not", "--all"]).run()
     };
     if check(&work.commit).await.is_ok() {
         return Ok(());

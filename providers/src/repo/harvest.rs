@@ -135,6 +135,8 @@ impl Harvester<'_> {
         let connected = git.call("rev-list --quiet --objects").args([&commit, "--not", &given.tree]);
         connected.args(given.head.iter().flat_map(|base| [base.clone(), format!("{base}^{{tree}}")])).run().await?;
 
+        // A few small trees can name more files than a diff could hold in memory.
+        git.call("ls-tree -r -t").arg(&tree).write_to(&mut tokio::io::sink(), self.limit.bytes() / 4).await?;
         let mut patch = scratch.file().await?;
         let diff = git.call("diff-tree -r --patch --binary --find-renames --ignore-submodules");
         let diff = diff.args([format!("--src-prefix=a/{prefix}"), format!("--dst-prefix=b/{prefix}")]);

@@ -14,10 +14,11 @@ NO_GIT=3 NO_FOLDER=4
 set -euf
 for name in $(env | sed -n 's/^\(GIT_[A-Za-z0-9_]*\)=.*/\1/p'); do unset "$name"; done
 unset CDPATH XDG_CONFIG_HOME
-PATH=/usr/bin:/bin:$PATH:/usr/local/bin
+PATH=$PATH:/usr/bin:/bin
 trap 'rm -rf "$scratch" "$scratch.index"' EXIT
 cd "./$folder" || exit $NO_FOLDER
 theirs=$PWD/.git
+[ ! -f .git ] || theirs=$(cd "$(sed "s/^gitdir: //" .git)" && pwd) || theirs=$PWD/.git
 
 # A run that was killed may have left its folder behind.
 rm -rf "$scratch"
@@ -37,11 +38,13 @@ borrow_their_git() {
     for name in refs packed-refs shallow $(ls "$theirs" | grep '^sharedindex\.'); do
         [ ! -e "$theirs/$name" ] || ln -s "$theirs/$name" "$scratch/$name"
     done
-    [ ! -f "$theirs/index" ] || cp -p "$theirs/index" "$scratch/index"
     head=$(git rev-parse --quiet --verify 'HEAD^{commit}') || head=
-    # Only their index knows which ignored files are tracked, and which absent ones are not deleted.
-    [ -z "$base" ] || { [ -n "$head" ] && [ -f "$scratch/index" ]; } || exit $NO_GIT
-    git ls-files >/dev/null || exit $NO_GIT
+    [ -n "$head" ] || [ -z "$base" ] || exit $NO_GIT
+    # An index knows which ignored files are tracked, and which absent ones are not deleted.
+    if ! { cp -p "$theirs/index" "$scratch/index" && git ls-files >/dev/null; } 2>/dev/null; then
+        rm -f "$scratch/index"
+        git read-tree "${head:---empty}"
+    fi
 }
 
 start_from_lent_index() {
