@@ -1,9 +1,10 @@
 //! The answers that clients were given, so that a command sent again has no second effect.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use godel_events::{
-    AgentId, Answer, Awaited, Code, CommandId, Error, Event, Header, Record, Span, TeamName, Timestamp,
+    AgentId, Answer, Awaited, Code, CommandId, Error, Event, Header, OwedReply, Record, ReplyNote, Span, TeamName,
+    Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +29,33 @@ pub(crate) struct Answered {
 pub(crate) struct Answers {
     pub unsaved: HashMap<CommandKey, Answered>,
     waiting: HashMap<AgentId, Vec<(CommandKey, Answered)>>,
+    pub debts: HashMap<CommandKey, Debt>,
+    pub unsaved_debts: HashSet<CommandKey>,
+}
+
+/// A reply that is still to be published, once for each time that its command was read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Debt {
+    pub reply: OwedReply,
+    pub copies: usize,
+}
+
+/// What a record means for those who wait.
+#[derive(Default)]
+pub(crate) struct Noted {
+    /// The earlier commands that it finishes.
+    pub finished: Vec<(CommandKey, Answer)>,
+    /// The replies that can be published now.
+    pub due: Vec<(TeamName, OwedReply)>,
+}
+
+impl Debt {
+    pub fn due(&self, team: &TeamName) -> impl Iterator<Item = (TeamName, OwedReply)> + use<> {
+        std::iter::repeat_n(
+            (team.clone(), self.reply.clone()),
+            if self.reply.answer.is_some() { self.copies } else { 0 },
+        )
+    }
 }
 
 impl Answered {
@@ -53,8 +81,40 @@ impl Answers {
         }
     }
 
-    /// Remembers the record's own answer, and returns the earlier commands that it finishes.
-    pub fn note(&mut self, record: &Record) -> Vec<(CommandKey, Answer)> {
+    pub fn note(&mut self, record: &Record) -> Noted {
+        let mut noted = Noted { finished: self.note_answers(record), due: Vec::new() };
+        for (key, answer) in &noted.finished {
+            if let Some(debt) = self.debts.get_mut(key) {
+                debt.reply.answer = Some(answer.clone());
+                noted.due.extend(debt.due(&record.team));
+                self.unsaved_debts.insert(key.clone());
+            }
+        }
+        match &record.reply {
+            Some(ReplyNote::Owed(reply)) => {
+                let (key, once) = ((record.team.clone(), reply.id.clone()), Debt { reply: *reply.clone(), copies: 1 });
+                noted.due.extend(once.due(&record.team));
+                self.debts.entry(key.clone()).and_modify(|debt| debt.copies += 1).or_insert(once);
+                self.unsaved_debts.insert(key);
+            }
+            Some(ReplyNote::Published(id)) => {
+                let key = (record.team.clone(), id.clone());
+                if let Some(debt) = self.debts.remove(&key).filter(|debt| debt.copies > 1) {
+                    self.debts.insert(key.clone(), Debt { copies: debt.copies - 1, ..debt });
+                }
+                self.unsaved_debts.insert(key);
+            }
+            None => {}
+        }
+        noted
+    }
+
+    /// Lets go of what a checkpoint now holds.
+    pub fn mark_saved(&mut self) {
+        (self.unsaved, self.unsaved_debts) = Default::default();
+    }
+
+    fn note_answers(&mut self, record: &Record) -> Vec<(CommandKey, Answer)> {
         let mut finished = Vec::new();
         for event in &record.events {
             let Event::Agent { agent, event } = event else { continue };

@@ -14,7 +14,7 @@ use godel_journal::{Journal, Position};
 use crate::{
     State,
     answers::{CommandKey, KEPT_FOR},
-    partition::{checkpoint::Checkpoints, recovery::Unreadable},
+    partition::{checkpoint::Checkpoints, replica::Unreadable},
 };
 
 const MAX_PROBLEMS: usize = 100;

@@ -16,6 +16,6 @@ mod turn;
 
 pub use agent::Agent;
 pub use audit::{Audit, Balance, audit};
-pub use partition::{Effects, Partition};
+pub use partition::{Effects, Input, Partition, Role, Term, event_messages};
 pub use state::State;
 pub use team::Team;

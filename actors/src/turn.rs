@@ -91,15 +91,11 @@ pub(crate) async fn take_turn(cast: &mut impl Cast, envelope: Envelope, now: Tim
 
     let is_answer_kept = header.is_some() && !answer.as_ref().is_err_and(|refusal| refusal.retryable);
     let record = (is_answer_kept || !events.is_empty()).then(|| Record {
-        version: Record::VERSION,
-        team,
-        sequence,
-        time: now,
-        principal,
         command: header.filter(|_| is_answer_kept),
         events,
         answer: is_answer_kept.then(|| answer.clone()),
         awaits: awaits.filter(|_| is_answer_kept),
+        ..Record::new(team, sequence, now, principal)
     });
     Ok(Turn { record, answer, order, chore })
 }

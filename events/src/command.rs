@@ -86,13 +86,15 @@ pub enum KeyCommand {
     Revoke(KeyId),
 }
 
-/// Who asked: `admin` (the data folder's owner), `key:ID`, or `system` (Godel itself).
+/// Who asked: `admin` (the data folder's owner), `key:ID`, `kafka` (whoever may write commands
+/// there), or `system` (Godel itself).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "String", try_from = "String")]
 #[schemars(with = "String")]
 pub enum Principal {
     Admin,
     Key(KeyId),
+    Kafka,
     System,
 }
 
@@ -101,6 +103,7 @@ impl fmt::Display for Principal {
         match self {
             Self::Admin => f.pad("admin"),
             Self::Key(id) => f.pad(&format!("key:{id}")),
+            Self::Kafka => f.pad("kafka"),
             Self::System => f.pad("system"),
         }
     }
@@ -118,9 +121,10 @@ impl TryFrom<String> for Principal {
     fn try_from(text: String) -> Result<Self, Invalid> {
         match (text.as_str(), text.strip_prefix("key:")) {
             ("admin", _) => Ok(Self::Admin),
+            ("kafka", _) => Ok(Self::Kafka),
             ("system", _) => Ok(Self::System),
             (_, Some(id)) => KeyId::from_str(id).map(Self::Key),
-            _ => Err(Invalid::new(&text, "is not admin, system or key:ID")),
+            _ => Err(Invalid::new(&text, "is not admin, kafka, system or key:ID")),
         }
     }
 }

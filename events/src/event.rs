@@ -221,6 +221,7 @@ words! {
         OutOfDisk = "out_of_disk",
         StartFailed = "start_failed",
         SandboxLost = "sandbox_lost",
+        HostLost = "host_lost",
     }
 }
 
@@ -228,9 +229,12 @@ impl EndReason {
     pub fn state(self) -> AgentState {
         match self {
             Self::Requested | Self::Completed | Self::Timeout => AgentState::Stopped,
-            Self::CommandFailed | Self::OutOfMemory | Self::OutOfDisk | Self::StartFailed | Self::SandboxLost => {
-                AgentState::Failed
-            }
+            Self::CommandFailed
+            | Self::OutOfMemory
+            | Self::OutOfDisk
+            | Self::StartFailed
+            | Self::SandboxLost
+            | Self::HostLost => AgentState::Failed,
         }
     }
 }

@@ -93,6 +93,11 @@ impl TeamName {
         self.as_str() == "_system"
     }
 
+    /// Of `partitions`, which divides [`SLOTS`].
+    pub fn partition(&self, partitions: u16) -> u16 {
+        self.slot() % partitions
+    }
+
     /// Agrees with the partition that Kafka's Java client picks for this name as a key.
     pub fn slot(&self) -> u16 {
         u16::try_from((murmur2(self.0.as_bytes()) & 0x7fff_ffff) % u32::from(SLOTS)).unwrap_or_default()

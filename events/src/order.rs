@@ -51,9 +51,19 @@ pub enum Want {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Report {
     Observed(Observation),
-    ExecFinished { exec: TaskId, exit: Exit },
-    TaskFinished { task: TaskId, result: Result<Done, Error> },
+    ExecFinished {
+        exec: TaskId,
+        exit: Exit,
+    },
+    TaskFinished {
+        task: TaskId,
+        result: Result<Done, Error>,
+    },
     Removed(Remains),
+    /// From another node: the agent's own has been silent for too long.
+    HostLost {
+        last_seen: Timestamp,
+    },
 }
 
 /// What a sandbox was like once an order had been carried out.

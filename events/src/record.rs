@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Awaited, CommandId, Error, Event, Header, Principal, TeamName, Timestamp};
+use crate::{AgentId, Awaited, CommandId, Error, Event, Header, Principal, TeamName, Timestamp};
 
 pub type Answer = Result<Value, Error>;
 
@@ -25,11 +25,50 @@ pub struct Record {
     /// Present when a later record will finish the command.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub awaits: Option<Awaited>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reply: Option<ReplyNote>,
+}
+
+/// Keeps account of the replies that cannot be published with their commands, so that each is
+/// published once, whichever node gets to it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ReplyNote {
+    Owed(Box<OwedReply>),
+    Published(CommandId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OwedReply {
+    pub id: CommandId,
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// The agent that the command was addressed to.
+    pub agent: Option<AgentId>,
+    /// Null until the command's effect is done.
+    pub answer: Option<Answer>,
 }
 
 impl Record {
     pub const VERSION: u32 = 1;
     pub const MAX_BYTES: usize = 256 << 10;
+
+    /// One with nothing in it yet.
+    pub fn new(team: TeamName, sequence: u64, time: Timestamp, principal: Principal) -> Self {
+        let (version, events) = (Self::VERSION, Vec::new());
+        Self {
+            version,
+            team,
+            sequence,
+            time,
+            principal,
+            command: None,
+            events,
+            answer: None,
+            awaits: None,
+            reply: None,
+        }
+    }
 
     pub fn encode(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("a record holds only what JSON can express")

@@ -10,6 +10,8 @@ use crate::{AgentName, Cpu, Exec, Money, Price, Size, Span, text::words};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Spec {
     pub name: Option<AgentName>,
+    /// The durable id of the node that looks after its sandbox.
+    pub node: String,
     pub resources: Resources,
     pub timeout: Span,
     /// How long its processes get between TERM and KILL.

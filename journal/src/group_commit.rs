@@ -3,6 +3,7 @@
 use std::{
     sync::mpsc,
     thread::{self, JoinHandle},
+    time::Instant,
 };
 
 use crate::{Entry, Error, Position, Writer};
@@ -32,7 +33,9 @@ impl<T: Send + 'static> GroupCommit<T> {
             let mut outcome = Ok(end);
             while let Some((entries, items)) = gather(&arrivals) {
                 if outcome.is_ok() && !entries.is_empty() {
-                    outcome = writer.commit(&entries);
+                    let began = Instant::now();
+                    outcome = outcome.and_then(|before| Ok(writer.commit(&entries)?.max(before)));
+                    metrics::histogram!("godel_commit_seconds").record(began.elapsed());
                 }
                 release(outcome.as_ref().copied(), items);
             }

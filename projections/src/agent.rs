@@ -109,7 +109,7 @@ impl Agent {
             restarts: 0,
             restart_at: None,
             incarnation: 1,
-            node: None,
+            node: Some(spec.node.clone()),
             enforcement: None,
             principal: record.principal.clone(),
             created_at: record.time,

@@ -107,6 +107,7 @@ impl Node {
         let defaults = self.config.defaults;
         let spec = Spec {
             name: launch.name.clone(),
+            node: self.identity.id.clone(),
             resources: launch.resources(defaults.resources()),
             timeout: launch.timeout.unwrap_or(defaults.timeout),
             grace: launch.grace.unwrap_or(defaults.grace),

@@ -93,7 +93,13 @@ impl Node {
 
         let checkpoints = cache.join("checkpoint-0.db");
         let consequences = Consequences { projections: projections.clone(), reconciler: reconciler.clone() };
-        let partition = Arc::new(Partition::start(journal.clone(), 0, checkpoints.clone(), Arc::new(consequences)));
+        let partition = Arc::new(Partition::start(
+            journal.clone(),
+            0,
+            checkpoints.clone(),
+            Arc::new(consequences),
+            godel_actors::Role::Leader,
+        ));
         control.connect(partition.clone());
         match partition.ready().await {
             // It can still be read from, and takes commands again as soon as there is room.

@@ -25,6 +25,8 @@ impl Effects for Consequences {
     fn order(&self, order: Order) {
         self.reconciler.order(order);
     }
+
+    fn reply_due(&self, _: TeamName, _: godel_events::OwedReply) {}
 }
 
 pub(super) struct Control {

@@ -1,6 +1,6 @@
 //! Holding money for running time, and settling it.
 
-use godel_events::{AgentEvent, Charge, Money, Observation, PauseReason, Period, Rate, Span, Timestamp};
+use godel_events::{AgentEvent, Charge, Money, PauseReason, Period, Rate, Span, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::draft::Draft;
@@ -101,11 +101,11 @@ impl Draft {
         }
     }
 
-    /// Charges for the time that the sandbox says it ran, but for none outside the lease.
-    pub fn settle(&mut self, seen: &Observation) {
+    /// Charges for having run this much more by the time `at`, but for none outside the lease.
+    pub fn settle(&mut self, at: Timestamp, ran: Span) {
         let Some(lease) = self.agent.lease else { return };
-        let end = seen.at.min(lease.until);
-        let mut from = lease.from.max(end - (seen.ran - self.agent.incarnation.charged));
+        let end = at.min(lease.until);
+        let mut from = lease.from.max(end - ran);
         while from < end {
             let to = Period::Day.end(from).unwrap_or(end).min(end);
             let mut meter = self.agent.bill.meter;

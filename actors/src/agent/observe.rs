@@ -2,7 +2,7 @@
 
 use godel_events::{
     AgentEvent, AgentState, Code, Condition, EndReason, Ended, Ending, Error, Exit, ExitReason, Observation,
-    PauseReason, Placement, Remains, Report, Restart, Span, Task, TaskId, Work,
+    PauseReason, Placement, Remains, Report, Restart, Span, Task, TaskId, Timestamp, Work,
 };
 
 use super::{Phase, draft::Draft};
@@ -21,6 +21,7 @@ impl Draft {
                 Err(error) => AgentEvent::TaskFailed { task, error },
             }),
             Report::Removed(remains) => self.end(remains),
+            Report::HostLost { last_seen } => self.lose_host(last_seen),
             _ => {}
         }
         if matches!(self.agent.phase, Phase::Interrupted { .. }) && self.agent.lease.is_none() {
@@ -29,7 +30,7 @@ impl Draft {
     }
 
     fn observe(&mut self, seen: &Observation) {
-        self.settle(seen);
+        self.settle(seen.at, seen.ran - self.agent.incarnation.charged);
         match (&self.agent.phase, &seen.condition) {
             (Phase::Interrupted { .. } | Phase::Stopping { .. }, _) => self.release_lease(),
             (_, Condition::Gone(error)) => self.lose_sandbox(error),
@@ -91,6 +92,23 @@ impl Draft {
         } else {
             self.fail(Ending { reason: EndReason::StartFailed, message }, Span::ZERO);
         }
+    }
+
+    /// Its files are out of reach, so it is not restarted. It is charged until its node was last heard.
+    fn lose_host(&mut self, last_seen: Timestamp) {
+        if let (Some(lease), Some(_)) = (self.agent.lease, &self.agent.incarnation.placement) {
+            self.settle(last_seen.min(lease.ends()), Span::FOREVER);
+        }
+        self.release_lease();
+        self.abandon_tasks(ExitReason::OutcomeUnknown, "its host was lost");
+        let message = format!("its host was lost: node {} has been silent for too long", self.agent.spec.node);
+        let mut remains = Remains::default();
+        if matches!(self.agent.phase, Phase::Stopping { .. }) {
+            remains.warnings.push(message);
+        } else {
+            self.stop(Ending { reason: EndReason::HostLost, message: Some(message) }, Span::ZERO);
+        }
+        self.end(remains);
     }
 
     fn finish_exec(&mut self, exec: TaskId, exit: Exit) {

@@ -10,7 +10,7 @@ use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, SpawnHandle};
 use godel_events::{AgentCommand, AgentId, Envelope, TeamName, Timestamp};
 use tokio::sync::mpsc;
 
-use super::{Submission, now};
+use super::{now, work::Submission};
 use crate::{
     Agent, Team,
     turn::{Cast, Lost},

@@ -2,11 +2,7 @@
 //!
 //! It is only a cache: whatever cannot be trusted is thrown away, and the journal is read instead.
 
-use std::{
-    collections::{HashMap, HashSet},
-    fs,
-    path::Path,
-};
+use std::{collections::HashSet, fs, path::Path, time::Duration};
 
 use godel_events::{AgentId, Event, Record, TeamName, Timestamp};
 use godel_journal::Position;
@@ -18,6 +14,9 @@ use crate::{
     answers::{Answered, Answers, CommandKey, KEPT_FOR},
 };
 
+/// Turns wait while a checkpoint is saved, so each one is kept small.
+pub(super) const RECORDS_PER_CHECKPOINT: usize = 1000;
+pub(super) const CHECKPOINT_AFTER: Duration = Duration::from_secs(10);
 /// bincode cannot tell that a type has changed. Raise this whenever a core's fields do.
 pub(crate) const LAYOUT: u32 = 1;
 const SCHEMA: &str = "
@@ -29,7 +28,8 @@ const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS answers (
         team TEXT, id TEXT, expires INTEGER, answered TEXT NOT NULL, PRIMARY KEY (team, id)
     ) STRICT;
-    CREATE INDEX IF NOT EXISTS answers_by_expiry ON answers (expires);";
+    CREATE INDEX IF NOT EXISTS answers_by_expiry ON answers (expires);
+    CREATE TABLE IF NOT EXISTS debts (team TEXT, id TEXT, debt TEXT NOT NULL, PRIMARY KEY (team, id)) STRICT;";
 
 pub(crate) type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -117,12 +117,21 @@ impl Checkpoints {
             (self.cores::<Team>("SELECT core FROM teams")?, self.cores::<Agent>("SELECT core FROM agents")?);
         let state = State::assemble(teams, agents).ok_or("it has an agent without a team")?;
         let mut answers = Answers::default();
-        let mut waiting = snapshot.prepare("SELECT team, id, answered FROM answers WHERE expires IS NULL")?;
-        for row in waiting.query_map([], |row| <(String, String, String)>::try_from(row))? {
-            let (team, id, answered) = row?;
-            answers.await_effect((team.parse()?, id.parse()?), serde_json::from_str(&answered)?);
+        for (key, answered) in self.by_command("SELECT team, id, answered FROM answers WHERE expires IS NULL")? {
+            answers.await_effect(key, answered);
         }
+        answers.debts.extend(self.by_command("SELECT team, id, debt FROM debts")?);
         Ok(Saved { position, state, answers })
+    }
+
+    fn by_command<T: DeserializeOwned>(&self, query: &str) -> Result<Vec<(CommandKey, T)>, Failure> {
+        let mut query = self.connection.prepare(query)?;
+        let rows = query.query_map([], |row| <(String, String, String)>::try_from(row))?;
+        rows.map(|row| {
+            let (team, id, json) = row?;
+            Ok(((team.parse()?, id.parse()?), serde_json::from_str(&json)?))
+        })
+        .collect()
     }
 
     fn cores<T: DeserializeOwned>(&self, query: &str) -> Result<Vec<T>, Failure> {
@@ -142,7 +151,7 @@ impl Checkpoints {
         &mut self,
         position: Position,
         changes: &Changes,
-        answers: &HashMap<CommandKey, Answered>,
+        answers: &Answers,
         now: Timestamp,
     ) -> Result<(), Failure> {
         let save = self.connection.transaction()?;
@@ -157,14 +166,21 @@ impl Checkpoints {
                 None => save.prepare_cached("DELETE FROM agents WHERE id = ?")?.execute([id.as_str()]),
             }?;
         }
-        for ((team, id), answered) in answers.iter().filter(|(_, answered)| !answered.has_expired(now)) {
+        for ((team, id), answered) in answers.unsaved.iter().filter(|(_, answered)| !answered.has_expired(now)) {
             let expires = answered.awaits.is_none().then(|| (answered.time + KEPT_FOR).millis().cast_signed());
             let row = params![team.as_str(), id.as_str(), expires, serde_json::to_string(answered)?];
             save.prepare_cached("REPLACE INTO answers VALUES (?, ?, ?, ?)")?.execute(row)?;
         }
-        for ((team, id), _) in answers.iter().filter(|(_, answered)| answered.has_expired(now)) {
+        for ((team, id), _) in answers.unsaved.iter().filter(|(_, answered)| answered.has_expired(now)) {
             save.prepare_cached("DELETE FROM answers WHERE team = ? AND id = ?")?
                 .execute([team.as_str(), id.as_str()])?;
+        }
+        for key @ (team, id) in &answers.unsaved_debts {
+            let (team, id) = (team.as_str(), id.as_str());
+            match answers.debts.get(key).map(serde_json::to_string).transpose()? {
+                Some(debt) => save.prepare_cached("REPLACE INTO debts VALUES (?, ?, ?)")?.execute([team, id, &debt]),
+                None => save.prepare_cached("DELETE FROM debts WHERE team = ? AND id = ?")?.execute([team, id]),
+            }?;
         }
         save.execute("DELETE FROM answers WHERE expires <= ?", [now.millis().cast_signed()])?;
         save.execute("REPLACE INTO cursor VALUES (?, ?)", params![self.origin, position.0.cast_signed()])?;

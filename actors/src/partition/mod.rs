@@ -1,14 +1,18 @@
-//! A partition: the one writer of its teams' records, on a thread of its own.
+//! A partition, on a thread of its own. One node leads it, and is the one writer of its teams'
+//! records; every other node follows its commits, and so is ready to take over.
 //!
-//! Turns run ahead of the disk. Their replies and orders are held back until their records are
-//! committed. After a failed commit or a panic, the actors are dropped and rebuilt from the log.
+//! A leader's turns run ahead of the disk. Their replies and orders are held back until their
+//! records are committed. After a failed commit or a panic, the actors are dropped and rebuilt
+//! from the log.
 
 mod actors;
 pub(crate) mod checkpoint;
-pub(crate) mod recovery;
+pub(crate) mod replica;
 mod session;
+mod supervisor;
 #[cfg(test)]
 mod tests;
+mod work;
 
 use std::{
     path::PathBuf,
@@ -17,22 +21,48 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use godel_events::{Answer, Code, Envelope, Error, Order, Timestamp};
+use godel_events::{Answer, Code, CommandId, Envelope, Error, Order, OwedReply, Reply, TeamName, Timestamp};
 use godel_journal::{Journal, Position};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
+pub use work::{Input, event_messages};
 
-use self::session::{End, Session};
+use self::{
+    supervisor::Supervisor,
+    work::{Submission, Work},
+};
 
-/// Clients' commands that may be queued or uncommitted at once.
+/// Clients' commands that may be queued or uncommitted at once. As many again may come from the inbox.
 const MAX_IN_FLIGHT: usize = 4096;
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 
-/// What follows from a commit. Both are called on the committing thread, before any reply.
+/// What follows from a commit. None of it may block.
 pub trait Effects: Send + Sync + 'static {
+    /// Called on the leader, before any reply.
     fn committed(&self, partition: u16, position: Position);
 
-    /// Also called for every live agent whenever the partition has been rebuilt.
+    /// Called on every node, and again for each live agent whenever the partition has been rebuilt.
     fn order(&self, order: Order);
+
+    /// Asks for a call of [`Partition::publish`]. The next leader asks again if none came.
+    fn reply_due(&self, team: TeamName, reply: OwedReply);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Leader,
+    Follower,
+}
+
+/// One unbroken stretch of leading.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Term(u64);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Status {
+    Recovering,
+    Following,
+    Leading(Term),
+    Failed(Error),
 }
 
 pub struct Partition {
@@ -40,69 +70,81 @@ pub struct Partition {
     /// Served first, so that no crowd of clients can make a lease run out. Each agent has only a
     /// few of these under way, which is their bound.
     from_system: mpsc::UnboundedSender<Submission>,
-    room: Arc<Semaphore>,
-    closing: watch::Sender<bool>,
-    health: watch::Receiver<Option<Result<(), Error>>>,
-}
-
-struct Submission {
-    envelope: Envelope,
-    reply: Option<oneshot::Sender<Answer>>,
-    /// Gets the final answer.
-    finish: Option<oneshot::Sender<Answer>>,
-    permit: Option<OwnedSemaphorePermit>,
-}
-
-/// What outlives the actors.
-struct Context {
-    journal: Arc<dyn Journal>,
-    number: u16,
-    checkpoints: PathBuf,
-    effects: Arc<dyn Effects>,
-    alarms: mpsc::UnboundedSender<Submission>,
-    from_system: mpsc::UnboundedReceiver<Submission>,
-    from_clients: mpsc::UnboundedReceiver<Submission>,
-    closing: watch::Receiver<bool>,
-    health: watch::Sender<Option<Result<(), Error>>>,
+    room_for_clients: Arc<Semaphore>,
+    room_for_inbox: Arc<Semaphore>,
+    role: watch::Sender<Option<Role>>,
+    status: watch::Receiver<Status>,
 }
 
 impl Partition {
-    /// Claims the partition and recovers it in the background. `checkpoints` is a file of its own.
-    pub fn start(journal: Arc<dyn Journal>, number: u16, checkpoints: PathBuf, effects: Arc<dyn Effects>) -> Self {
+    /// Recovers in the background. `checkpoints` is a file of its own.
+    pub fn start(
+        journal: Arc<dyn Journal>,
+        number: u16,
+        checkpoints: PathBuf,
+        effects: Arc<dyn Effects>,
+        role: Role,
+    ) -> Self {
         let ((to_clients, from_clients), (to_system, from_system)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        let ((close, closing), (health, health_seen)) = (watch::channel(false), watch::channel(None));
+        let ((set_role, role), (status, status_seen)) =
+            (watch::channel(Some(role)), watch::channel(Status::Recovering));
         let alarms = to_system.clone();
-        let context =
-            Context { journal, number, checkpoints, effects, alarms, from_system, from_clients, closing, health };
-        thread::spawn(move || context.supervise());
-        let room = Arc::new(Semaphore::new(MAX_IN_FLIGHT));
-        Self { from_clients: to_clients, from_system: to_system, room, closing: close, health: health_seen }
+        let supervisor =
+            Supervisor { journal, number, checkpoints, effects, alarms, from_system, from_clients, role, status };
+        thread::spawn(move || supervisor.run());
+        Self {
+            from_clients: to_clients,
+            from_system: to_system,
+            room_for_clients: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),
+            room_for_inbox: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),
+            role: set_role,
+            status: status_seen,
+        }
     }
 
-    /// Waits for the first recovery, and says whether the partition takes commands now.
+    pub fn take_role(&self, role: Role) {
+        self.role.send_modify(|open| *open = open.and(Some(role)));
+    }
+
+    pub fn role(&self) -> Option<Role> {
+        *self.role.borrow()
+    }
+
+    /// Waits out a recovery, and says whether it went well.
     pub async fn ready(&self) -> Result<(), Error> {
-        let mut health = self.health.clone();
-        let health = health.wait_for(Option::is_some).await;
-        health.ok().and_then(|health| health.clone()).unwrap_or_else(|| Err(closed()))
+        match self.status_when(|status| *status != Status::Recovering).await {
+            Status::Failed(error) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     pub fn is_ready(&self) -> bool {
-        *self.health.borrow() == Some(Ok(()))
+        matches!(*self.status.borrow(), Status::Leading(_) | Status::Following)
+    }
+
+    pub fn term(&self) -> Option<Term> {
+        if let Status::Leading(term) = *self.status.borrow() { Some(term) } else { None }
+    }
+
+    /// Waits until [`Self::term`] is no longer `known`. Once it is closed, that is never.
+    pub async fn term_after(&self, known: Option<Term>) -> Option<Term> {
+        let term_in = |status: &Status| if let Status::Leading(term) = status { Some(*term) } else { None };
+        let term = term_in(&self.status_when(|status| term_in(status) != known).await);
+        if term == known { std::future::pending().await } else { term }
     }
 
     /// Answers once the command is committed or, with `wait`, once its effect is done.
     pub async fn submit(&self, envelope: Envelope, wait: bool) -> Answer {
-        let is_a_clients = envelope.header.is_some();
-        if !(wait && is_a_clients) {
-            return self.send(envelope, None).await;
+        if !wait || envelope.header.is_none() {
+            return self.command(envelope, None).await;
         }
         let mut was_accepted = false;
         loop {
             let (finish, finished) = oneshot::channel();
-            match self.send(envelope.clone(), Some(finish)).await {
+            match self.command(envelope.clone(), Some(finish)).await {
                 Ok(_) => was_accepted = true,
-                Err(error) if was_accepted && error.retryable && !self.from_clients.is_closed() => {
+                Err(error) if was_accepted && error.retryable && self.role() == Some(Role::Leader) => {
                     tokio::time::sleep(RETRY_AFTER).await;
                     continue;
                 }
@@ -115,82 +157,64 @@ impl Partition {
         }
     }
 
+    /// Queues what was read from the inbox during `term`, waiting for room. Its offset is committed
+    /// with all that comes of it.
+    pub async fn feed(&self, term: Term, offset: u64, input: Input) {
+        let permit = self.room_for_inbox.clone().acquire_owned().await.ok();
+        self.from_clients.send(Submission { work: Work::Input { term, offset, input }, reply: None, permit }).ok();
+    }
+
+    /// Publishes a reply that is due, unless that has been done.
+    pub fn publish(&self, team: TeamName, id: CommandId, answer: Answer) {
+        let reply = Reply::new(Some(id.clone()), Some(team.clone()), answer);
+        self.from_system
+            .send(Submission { work: Work::Publish { key: (team, id), reply }, reply: None, permit: None })
+            .ok();
+    }
+
+    /// Waits until all that was queued has been committed.
+    pub async fn flush(&self) -> Result<(), Error> {
+        self.ask(&self.from_clients, Work::Flush, None).await.map(drop)
+    }
+
     /// Commits what is under way, saves a checkpoint and gives up the partition.
     pub async fn close(&self) {
-        self.closing.send_replace(true);
+        self.role.send_replace(None);
         self.from_clients.closed().await;
     }
 
-    async fn send(&self, envelope: Envelope, finish: Option<oneshot::Sender<Answer>>) -> Answer {
+    async fn command(&self, envelope: Envelope, finish: Option<oneshot::Sender<Answer>>) -> Answer {
+        if envelope.header.is_none() {
+            return self.ask(&self.from_system, Work::Command { envelope, finish }, None).await;
+        }
         let overloaded = |_| Error::new(Code::Overloaded, "too many commands are under way; try again in a moment");
-        let (queue, permit) = match envelope.header {
-            Some(_) => (&self.from_clients, Some(self.room.clone().try_acquire_owned().map_err(overloaded)?)),
-            None => (&self.from_system, None),
-        };
+        let permit = self.room_for_clients.clone().try_acquire_owned().map_err(overloaded)?;
+        self.ask(&self.from_clients, Work::Command { envelope, finish }, Some(permit)).await
+    }
+
+    async fn ask(
+        &self,
+        queue: &mpsc::UnboundedSender<Submission>,
+        work: Work,
+        permit: Option<OwnedSemaphorePermit>,
+    ) -> Answer {
+        if self.role() != Some(Role::Leader) {
+            return Err(not_leading());
+        }
         let (reply, replied) = oneshot::channel();
-        queue.send(Submission { envelope, reply: Some(reply), finish, permit }).map_err(|_| closed())?;
-        replied.await.unwrap_or_else(|_| Err(closed()))
+        queue.send(Submission { work, reply: Some(reply), permit }).map_err(|_| not_leading())?;
+        replied.await.unwrap_or_else(|_| Err(not_leading()))
+    }
+
+    async fn status_when(&self, is_wanted: impl FnMut(&Status) -> bool) -> Status {
+        let mut status = self.status.clone();
+        let wanted = status.wait_for(is_wanted).await.map(|status| status.clone());
+        wanted.unwrap_or_else(|_| Status::Failed(not_leading()))
     }
 }
 
-impl Context {
-    fn supervise(mut self) {
-        loop {
-            // A system of its own for each session: dropping it drops every actor and timer.
-            let end = actix::System::new().block_on(async {
-                let end = Session::run(&mut self).await;
-                match &end {
-                    End::Failed(error) => self.refuse_for_a_while(error).await,
-                    End::Closed | End::Panicked => {}
-                }
-                end
-            });
-            if matches!(end, End::Closed) || *self.closing.borrow() || self.closing.has_changed().is_err() {
-                self.health.send_replace(Some(Err(closed())));
-                return;
-            }
-            metrics::counter!("godel_partition_rebuilds_total").increment(1);
-        }
-    }
-
-    async fn refuse_for_a_while(&mut self, error: &Error) {
-        if self.health.send_replace(Some(Err(error.clone()))) != Some(Err(error.clone())) {
-            tracing::error!(partition = self.number, %error, "taking no commands until this is resolved");
-        }
-        let error = if error.retryable { error.clone() } else { Error::new(Code::Unavailable, error) };
-        let refuse = async {
-            while let Some(submission) = self.next().await {
-                submission.reply.map(|reply| reply.send(Err(error.clone())));
-            }
-        };
-        tokio::time::timeout(RETRY_AFTER, refuse).await.ok();
-    }
-
-    fn follow_up(&self, chore: Option<Envelope>) {
-        if let Some(chore) = chore {
-            self.alarms.send(chore.into()).ok();
-        }
-    }
-
-    /// `None` when the partition is to close.
-    async fn next(&mut self) -> Option<Submission> {
-        tokio::select! {
-            biased;
-            _ = self.closing.wait_for(|closing| *closing) => None,
-            submission = self.from_system.recv() => submission,
-            submission = self.from_clients.recv() => submission,
-        }
-    }
-}
-
-impl From<Envelope> for Submission {
-    fn from(envelope: Envelope) -> Self {
-        Self { envelope, reply: None, finish: None, permit: None }
-    }
-}
-
-fn closed() -> Error {
-    Error::new(Code::Unavailable, "the node is stopping; send the command again with the same id")
+fn not_leading() -> Error {
+    Error::new(Code::Unavailable, "this node does not take the team's commands now; send it again with the same id")
 }
 
 fn now() -> Timestamp {

@@ -1,37 +1,37 @@
-//! The life of one set of actors: from a recovery until the partition closes or something fails.
+//! One term of leading: from a claim until the role changes or something fails.
 
-use std::{collections::HashMap, mem, sync::Arc, time::Duration};
+use std::collections::HashMap;
 
-use godel_events::{Answer, Code, Error, Order, Record};
-use godel_journal::{Entry, GroupCommit, Position};
+use godel_events::{Answer, Code, Command, Envelope, Error, OwedReply, Principal, Record, Reply, ReplyNote, TeamName};
+use godel_journal::{Destination, Entry, GroupCommit, Message, Writer};
+use serde_json::Value;
 use tokio::{
-    sync::{OwnedSemaphorePermit, mpsc, oneshot},
+    sync::{mpsc, oneshot},
     time::{Instant, sleep_until},
 };
 
 use super::{
-    Context, Effects, Submission,
+    Status, Term,
     actors::Actors,
-    checkpoint::{Changes, Checkpoints, Dirty, encode},
+    checkpoint::{CHECKPOINT_AFTER, Changes, Checkpoints, Dirty, RECORDS_PER_CHECKPOINT, encode},
     now,
-    recovery::{Recovered, Unreadable, recover},
+    replica::{Replica, Unreadable},
+    supervisor::Supervisor,
+    work::{Input, Outbox, Submission, Work, event_messages, release, reply_message, withhold},
 };
 use crate::{
     answers::{Answered, Answers, CommandKey},
     turn::{Cast, Lost, Turn, chore_of, take_turn},
 };
 
-/// Turns wait while a checkpoint is saved, so each one is kept small.
-const RECORDS_PER_CHECKPOINT: usize = 1000;
-const CHECKPOINT_AFTER: Duration = Duration::from_secs(10);
-
 pub(super) enum End {
-    Closed,
     Panicked,
     Failed(Error),
 }
 
-pub(super) struct Session {
+pub(super) struct Session<'a> {
+    host: &'a mut Supervisor,
+    term: Term,
     actors: Actors,
     answers: Answers,
     /// Clients that wait for an effect.
@@ -42,14 +42,20 @@ pub(super) struct Session {
     checkpoint_due: Option<Instant>,
 }
 
-/// All that a turn would let out of the partition.
+/// What one piece of work is about to commit.
 #[derive(Default)]
-struct Outbox {
-    order: Option<Order>,
-    reply: Option<(oneshot::Sender<Answer>, Answer)>,
-    finished: Vec<(oneshot::Sender<Answer>, Answer)>,
-    flushed: Option<oneshot::Sender<Position>>,
-    _permit: Option<OwnedSemaphorePermit>,
+struct Step {
+    record: Option<Record>,
+    entry: Entry,
+    outbox: Outbox,
+}
+
+/// How a command stands, whether it is new or was sent before.
+struct Standing {
+    first: Answer,
+    /// `None` while its effect is awaited.
+    last: Option<Answer>,
+    has_effect: bool,
 }
 
 impl From<Lost> for End {
@@ -58,105 +64,204 @@ impl From<Lost> for End {
     }
 }
 
-impl Session {
-    pub async fn run(context: &mut Context) -> End {
+impl<'a> Session<'a> {
+    pub async fn run(host: &'a mut Supervisor, standby: Option<Replica>, term: Term) -> Result<(), End> {
+        let writer = host.journal.claim(host.number).map_err(Unreadable::from)?;
+        let end = host.journal.end(host.number).map_err(Unreadable::from)?;
+        let replica = Replica::recover(host, standby, end)?;
         let (fail, mut failures) = mpsc::channel(1);
-        let mut session = match recover(context) {
-            Ok(recovered) => Self::begin(context, recovered, fail),
-            Err(Unreadable(error)) => return End::Failed(error),
-        };
-        context.health.send_replace(Some(Ok(())));
+        let mut session = Self::begin(host, term, writer, replica, fail);
         loop {
             let due = session.checkpoint_due;
-            let step = tokio::select! {
+            tokio::select! {
                 biased;
-                error = failures.recv() => Err(error.map_or(End::Panicked, End::Failed)),
-                () = async { sleep_until(due.unwrap_or_else(Instant::now)).await }, if due.is_some() => session.checkpoint().await,
-                submission = context.next() => match submission {
-                    Some(submission) => session.serve(submission, context).await,
-                    None => session.checkpoint().await.and(Err(End::Closed)),
+                error = failures.recv() => return Err(error.map_or(End::Panicked, End::Failed)),
+                () = async { sleep_until(due.unwrap_or_else(Instant::now)).await }, if due.is_some() => {
+                    session.checkpoint().await?;
+                }
+                submission = session.host.next() => match submission {
+                    Some(submission) => session.serve(submission).await?,
+                    None => return session.checkpoint().await,
                 },
-            };
-            if let Err(end) = step {
-                return end;
             }
         }
     }
 
-    fn begin(context: &Context, recovered: Recovered, fail: mpsc::Sender<Error>) -> Self {
-        let Recovered { writer, checkpoints, saved, dirty } = recovered;
-        let (effects, partition) = (context.effects.clone(), context.number);
-        effects.committed(partition, saved.position);
-        let mut actors = Actors::new(context.alarms.clone());
+    fn begin(
+        host: &'a mut Supervisor,
+        term: Term,
+        writer: Box<dyn Writer>,
+        replica: Replica,
+        fail: mpsc::Sender<Error>,
+    ) -> Self {
+        let (effects, partition) = (host.effects.clone(), host.number);
+        effects.committed(partition, replica.saved.position);
+        replica.orders().for_each(|order| effects.order(order));
+        let Replica { checkpoints, saved, dirty, .. } = replica;
+        let due = saved.answers.debts.iter().flat_map(|((team, _), debt)| debt.due(team));
+        due.for_each(|(team, reply)| effects.reply_due(team, reply));
+
+        let mut actors = Actors::new(host.alarms.clone());
         for team in saved.state.teams.into_values() {
-            context.follow_up(chore_of(&team, now()));
+            host.follow_up(chore_of(&team, now()));
             actors.add_team(team);
         }
-        for agent in saved.state.agents.into_values() {
-            agent.order().into_iter().for_each(|order| effects.order(order));
-            actors.add_agent(agent);
-        }
+        saved.state.agents.into_values().for_each(|agent| actors.add_agent(agent));
         let commits = GroupCommit::start(writer, saved.position, move |outcome, outboxes| match outcome {
-            Ok(position) => release(&effects, partition, position, outboxes),
+            Ok(position) => release(&*effects, partition, position, outboxes),
             Err(cause) => drop(fail.try_send(withhold(cause, outboxes))),
         });
-        let checkpoint_due = (dirty.records > 0).then(Instant::now);
-        Self { actors, answers: saved.answers, waiters: HashMap::new(), commits, checkpoints, dirty, checkpoint_due }
+        host.status.send_replace(Status::Leading(term));
+        let (answers, checkpoint_due) = (saved.answers, (dirty.records > 0).then(Instant::now));
+        Self { host, term, actors, answers, waiters: HashMap::new(), commits, checkpoints, dirty, checkpoint_due }
     }
 
-    async fn serve(&mut self, submission: Submission, context: &Context) -> Result<(), End> {
-        let Submission { envelope, reply, finish, permit } = submission;
-        let key = envelope.header.as_ref().map(|header| (envelope.team.clone(), header.id.clone()));
-        let mut outbox = Outbox { _permit: permit, ..Outbox::default() };
-        let mut entry = None;
+    async fn serve(&mut self, Submission { work, reply, permit }: Submission) -> Result<(), End> {
+        let mut step = Step { outbox: Outbox { _permit: permit, ..Outbox::default() }, ..Step::default() };
+        let sender = match &work {
+            Work::Input { offset, input: Input::Command(envelope), .. } => Some((*offset, key_of(envelope))),
+            _ => None,
+        };
+        let answer = match self.work(work, &mut step).await {
+            Err(End::Panicked) => return self.own_up(reply, sender),
+            outcome => outcome?,
+        };
+        // Even an answer that changes nothing waits for a commit, which proves that this is the leader.
+        let is_void = reply.is_none() && step.entry.record.is_none() && step.entry.consumed.is_none();
+        step.outbox.reply = reply.map(|reply| (reply, answer));
+        if is_void { Ok(()) } else { self.commits.submit(Some(step.entry), step.outbox).map_err(|_| End::Panicked) }
+    }
 
-        let earlier = key.as_ref().map(|key| self.answered(key, context)).transpose()?.flatten();
-        let (answer, last, is_awaited) = match earlier.zip(envelope.header.as_ref()) {
+    /// Answers the command that hit a bug, so that it is not read and tried for ever.
+    fn own_up(
+        &mut self,
+        reply: Option<oneshot::Sender<Answer>>,
+        sender: Option<(u64, Option<CommandKey>)>,
+    ) -> Result<(), End> {
+        let error = Error::internal("the command hit a bug; the node's log has more");
+        if let Some((offset, key)) = sender {
+            let (team, id) = key.unzip();
+            let messages = vec![reply_message(&Reply::new(id, team, Err(error.clone())))];
+            self.commits
+                .submit(Some(Entry { messages, consumed: Some(offset), ..Entry::default() }), Outbox::default())
+                .ok();
+        }
+        reply.map(|reply| reply.send(Err(error)));
+        Err(End::Panicked)
+    }
+
+    async fn work(&mut self, work: Work, step: &mut Step) -> Result<Answer, End> {
+        let mut answer = Ok(Value::Null);
+        match work {
+            Work::Command { envelope, finish } => answer = self.answer_client(envelope, finish, step).await?,
+            Work::Input { term, offset, input } if term == self.term => {
+                step.entry.consumed = Some(offset);
+                match input {
+                    Input::Command(envelope) => self.answer_inbox(envelope, step).await?,
+                    Input::Refused(reply) => step.entry.messages.push(reply_message(&reply)),
+                    Input::Misrouted { partition, team, command } => {
+                        let to = Destination::Inbox(partition);
+                        step.entry.messages.push(Message { to, key: Some(team.to_string()), value: command });
+                    }
+                }
+            }
+            Work::Publish { key, reply } if self.answers.debts.contains_key(&key) => {
+                step.entry.messages.push(reply_message(&reply));
+                step.record =
+                    Some(Record { reply: Some(ReplyNote::Published(key.1)), ..self.blank_record(key.0).await? });
+            }
+            Work::Input { .. } | Work::Publish { .. } | Work::Flush => {}
+        }
+        if let Some(record) = step.record.take() {
+            self.enter(&record, step)?;
+        }
+        Ok(answer)
+    }
+
+    async fn answer_client(
+        &mut self,
+        envelope: Envelope,
+        finish: Option<oneshot::Sender<Answer>>,
+        step: &mut Step,
+    ) -> Result<Answer, End> {
+        let key = key_of(&envelope);
+        let Standing { first, last, .. } = self.decide(envelope, step).await?;
+        match (finish, last, key) {
+            (Some(finish), Some(last), _) => step.outbox.finished.push((finish, last)),
+            (Some(finish), None, Some(key)) => {
+                let waiters = self.waiters.entry(key).or_default();
+                waiters.retain(|waiter| !waiter.is_closed());
+                waiters.push(finish);
+            }
+            _ => {}
+        }
+        Ok(first)
+    }
+
+    /// A reply that needs more than the actors know, such as a command's output, is owed instead.
+    async fn answer_inbox(&mut self, envelope: Envelope, step: &mut Step) -> Result<(), End> {
+        let (team, header) = (envelope.team.clone(), envelope.header.clone().ok_or(End::Panicked)?);
+        let agent = if let Command::Agent(agent, _) = &envelope.command { Some(agent.clone()) } else { None };
+        let Standing { first, last, has_effect } = self.decide(envelope, step).await?;
+        let may_have_ended = agent.is_some() && first.as_ref().is_err_and(|refusal| refusal.code == Code::NotFound);
+        if has_effect || (may_have_ended && self.actors.has_team(&team)) {
+            let owed = OwedReply { id: header.id, kind: header.kind, agent, answer: last };
+            let record = if let Some(record) = step.record.take() { record } else { self.blank_record(team).await? };
+            step.record = Some(Record { reply: Some(ReplyNote::Owed(Box::new(owed))), ..record });
+        } else {
+            step.entry.messages.push(reply_message(&Reply::new(Some(header.id), Some(team), first)));
+        }
+        Ok(())
+    }
+
+    async fn decide(&mut self, envelope: Envelope, step: &mut Step) -> Result<Standing, End> {
+        let earlier = key_of(&envelope).map(|key| self.answered(&key)).transpose()?.flatten();
+        let (first, last, is_awaited) = match earlier.zip(envelope.header.as_ref()) {
             Some((earlier, header)) => match earlier.check_same(header) {
                 Ok(()) => (earlier.first, earlier.last, earlier.awaits.is_some()),
                 Err(conflict) => (Err(conflict), None, false),
             },
             None => {
-                let turn = take_turn(&mut self.actors, envelope, now()).await;
-                let Ok((Turn { record, answer, order, chore }, encoded)) = turn.and_then(encoded) else {
-                    reply.map(|reply| {
-                        reply.send(Err(Error::internal("the command hit a bug; the node's log has more")))
-                    });
-                    return Err(End::Panicked);
-                };
-                (entry, outbox.order) = (encoded, order);
-                record.iter().for_each(|record| self.note(record, &mut outbox));
-                context.follow_up(chore);
-                (answer, None, record.is_some_and(|record| record.awaits.is_some()))
+                let Turn { record, answer, order, chore } = take_turn(&mut self.actors, envelope, now()).await?;
+                let is_awaited = record.as_ref().is_some_and(|record| record.awaits.is_some());
+                (step.record, step.outbox.order) = (record, order);
+                self.host.follow_up(chore);
+                (answer, None, is_awaited)
             }
         };
-        match (finish, key) {
-            (Some(finish), Some(key)) if is_awaited => {
-                let waiters = self.waiters.entry(key).or_default();
-                waiters.retain(|waiter| !waiter.is_closed());
-                waiters.push(finish);
-            }
-            (finish, _) => {
-                outbox.finished.extend(finish.map(|finish| (finish, last.unwrap_or_else(|| answer.clone()))))
-            }
-        }
-        outbox.reply = reply.map(|reply| (reply, answer));
-        self.commits.submit(entry, outbox).map_err(|_| End::Panicked)
+        let has_effect = is_awaited || last.is_some();
+        Ok(Standing { last: if has_effect { last } else { Some(first.clone()) }, first, has_effect })
     }
 
-    fn answered(&self, key: &CommandKey, context: &Context) -> Result<Option<Answered>, End> {
+    fn answered(&self, key: &CommandKey) -> Result<Option<Answered>, End> {
         let answered = match self.answers.unsaved.get(key) {
             Some(answered) => Some(answered.clone()),
             None => self.checkpoints.answer(key).map_err(|cause| {
-                Checkpoints::discard(&context.checkpoints);
+                Checkpoints::discard(&self.host.checkpoints);
                 End::Failed(Error::new(Code::Unavailable, format_args!("cannot read the checkpoint: {cause}")))
             })?,
         };
         Ok(answered.filter(|answered| !answered.has_expired(now())))
     }
 
-    fn note(&mut self, record: &Record, outbox: &mut Outbox) {
-        for (key, answer) in self.answers.note(record) {
+    async fn blank_record(&mut self, team: TeamName) -> Result<Record, Lost> {
+        let sequence = self.actors.team(&team, |team| team.next_sequence()).await?;
+        Ok(Record::new(team, sequence, now(), Principal::System))
+    }
+
+    fn enter(&mut self, record: &Record, Step { entry, outbox, .. }: &mut Step) -> Result<(), Lost> {
+        let encoded = record.encode();
+        if encoded.len() > Record::MAX_BYTES {
+            tracing::error!("a turn made a record of over {} bytes", Record::MAX_BYTES);
+            return Err(Lost);
+        }
+        (entry.key, entry.record) = (record.team.to_string(), Some(encoded));
+        if self.host.journal.publishes() {
+            entry.messages.extend(event_messages(record));
+        }
+        let noted = self.answers.note(record);
+        outbox.due = noted.due;
+        for (key, answer) in noted.finished {
             let waiters = self.waiters.remove(&key).unwrap_or_default();
             outbox.finished.extend(waiters.into_iter().map(|waiter| (waiter, answer.clone())));
         }
@@ -165,6 +270,7 @@ impl Session {
             self.checkpoint_due = Some(Instant::now());
         }
         self.checkpoint_due.get_or_insert_with(|| Instant::now() + CHECKPOINT_AFTER);
+        Ok(())
     }
 
     async fn checkpoint(&mut self) -> Result<(), End> {
@@ -183,44 +289,17 @@ impl Session {
             let core = if is_alive { Some(self.actors.agent(id, |agent| encode(agent)).await?) } else { None };
             changes.agents.push((id.clone(), core));
         }
-        match self.checkpoints.save(position, &changes, &self.answers.unsaved, now()) {
-            Ok(()) => drop((mem::take(&mut self.dirty), mem::take(&mut self.answers.unsaved))),
+        match self.checkpoints.save(position, &changes, &self.answers, now()) {
+            Ok(()) => {
+                self.dirty = Dirty::default();
+                self.answers.mark_saved();
+            }
             Err(cause) => tracing::warn!(%cause, "cannot save a checkpoint; the next start will take longer"),
         }
         Ok(())
     }
 }
 
-fn encoded(turn: Turn) -> Result<(Turn, Option<Entry>), Lost> {
-    let entry = turn.record.as_ref().map(|record| Entry::of(record.team.as_str(), record.encode()));
-    if entry.as_ref().and_then(|entry| entry.record.as_ref()).is_some_and(|record| record.len() > Record::MAX_BYTES) {
-        tracing::error!("a turn made a record of over {} bytes", Record::MAX_BYTES);
-        return Err(Lost);
-    }
-    Ok((turn, entry))
-}
-
-fn release(effects: &Arc<dyn Effects>, partition: u16, position: Position, outboxes: Vec<Outbox>) {
-    effects.committed(partition, position);
-    for Outbox { order, reply, finished, flushed, .. } in outboxes {
-        order.into_iter().for_each(|order| effects.order(order));
-        for (client, answer) in reply.into_iter().chain(finished) {
-            client.send(answer).ok();
-        }
-        flushed.map(|flushed| flushed.send(position));
-    }
-}
-
-fn withhold(cause: &godel_journal::Error, outboxes: Vec<Outbox>) -> Error {
-    let error = match cause {
-        godel_journal::Error::Full => Error::storage_full("write to the journal"),
-        cause => {
-            let message = format!("the journal failed ({cause}); send the command again with the same id");
-            Error::new(Code::OutcomeUnknown, message).retryable()
-        }
-    };
-    for (client, _) in outboxes.into_iter().filter_map(|outbox| outbox.reply) {
-        client.send(Err(error.clone())).ok();
-    }
-    error
+fn key_of(envelope: &Envelope) -> Option<CommandKey> {
+    envelope.header.as_ref().map(|header| (envelope.team.clone(), header.id.clone()))
 }

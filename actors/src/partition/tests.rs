@@ -19,6 +19,7 @@ struct Rig {
     folder: TempDir,
     journal: Arc<Faulty>,
     orders: watch::Sender<Vec<Order>>,
+    due: watch::Sender<Vec<OwedReply>>,
 }
 
 struct Faulty {
@@ -60,11 +61,17 @@ impl Writer for FaultyWriter {
     }
 }
 
-impl Effects for watch::Sender<Vec<Order>> {
+struct Heard(watch::Sender<Vec<Order>>, watch::Sender<Vec<OwedReply>>);
+
+impl Effects for Heard {
     fn committed(&self, _: u16, _: Position) {}
 
     fn order(&self, order: Order) {
-        self.send_modify(|orders| orders.push(order));
+        self.0.send_modify(|orders| orders.push(order));
+    }
+
+    fn reply_due(&self, _: TeamName, reply: OwedReply) {
+        self.1.send_modify(|due| due.push(reply));
     }
 }
 
@@ -75,7 +82,8 @@ impl Rig {
         Self {
             folder,
             journal: Arc::new(Faulty { real, next_fault: Arc::default() }),
-            orders: watch::Sender::default(),
+            orders: Default::default(),
+            due: Default::default(),
         }
     }
 
@@ -84,7 +92,8 @@ impl Rig {
     }
 
     fn start(&self) -> Partition {
-        Partition::start(self.journal.clone(), 0, self.checkpoints(), Arc::new(self.orders.clone()))
+        let heard = Arc::new(Heard(self.orders.clone(), self.due.clone()));
+        Partition::start(self.journal.clone(), 0, self.checkpoints(), heard, Role::Leader)
     }
 
     fn fail_next(&self, fault: Fault) {
@@ -207,4 +216,47 @@ async fn an_agents_timer_restarts_it() {
     }
     let restarted = rig.order_where(|order| order.incarnation == 2).await;
     assert!(matches!(restarted.want, Want::Run { until } if until > now()));
+}
+
+#[tokio::test]
+async fn a_follower_hears_the_orders_and_takes_over_and_the_old_leader_answers_nothing() {
+    let rig = Rig::new();
+    let (leader, orders) = (rig.start(), watch::Sender::default());
+    let heard = Arc::new(Heard(orders.clone(), Default::default()));
+    let follower = Partition::start(rig.journal.clone(), 0, rig.folder.path().join("other.db"), heard, Role::Follower);
+    let first = leader.submit(spawning("once", 1, spec()), false).await.unwrap();
+    orders.subscribe().wait_for(|orders| *orders == *rig.orders.borrow()).await.unwrap();
+    assert_eq!(follower.submit(spawning("early", 2, spec()), false).await.unwrap_err().code, Code::Unavailable);
+
+    follower.take_role(Role::Leader);
+    assert_eq!(insist(&follower, spawning("once", 3, spec())).await.unwrap(), first);
+    assert_eq!(leader.submit(spawning("once", 4, spec()), false).await.unwrap_err().code, Code::OutcomeUnknown);
+    leader.take_role(Role::Follower);
+    assert_eq!(rig.live_agents(), 1);
+}
+
+#[tokio::test]
+async fn a_reply_is_owed_for_each_reading_of_a_command_until_it_is_published() {
+    let rig = Rig::new();
+    let partition = rig.start();
+    let term = partition.term_after(None).await.unwrap();
+    for offset in 0..2 {
+        partition.feed(term, offset, Input::Command(spawning("twice", offset, spec()))).await;
+    }
+    partition.flush().await.unwrap();
+    assert!(rig.due.borrow().is_empty());
+    partition.submit(observed(&rig.order_where(|_| true).await, Condition::Running(placement())), false).await.unwrap();
+    partition.flush().await.unwrap();
+    let due = rig.due.send_replace(Vec::new());
+    assert!(due.len() == 2 && due[0] == due[1] && due[0].answer.clone().unwrap().unwrap()["state"] == "running");
+
+    let mut partition = partition;
+    for (published, still_due) in [(1, 1), (5, 0)] {
+        (0..published).for_each(|_| partition.publish(TeamName::default_team(), due[0].id.clone(), Ok("reply".into())));
+        partition.flush().await.unwrap();
+        partition.close().await;
+        partition = rig.start();
+        partition.ready().await.unwrap();
+        assert_eq!(rig.due.send_replace(Vec::new()).len(), still_due);
+    }
 }

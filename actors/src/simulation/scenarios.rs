@@ -145,6 +145,16 @@ fn restarts_back_off_and_are_limited() {
 }
 
 #[test]
+fn a_lost_host_fails_its_agents_and_ends_their_charge() {
+    let mut world = World::new();
+    let agent = world.start(Spec { restart: Restart::OnFailure, ..spec() }).unwrap();
+    let last_seen = world.now + Span::from_secs(7);
+    world.pass(Span::MINUTE * 5);
+    world.tell(&agent, AgentCommand::Report(Report::HostLost { last_seen })).unwrap();
+    assert_eq!((&world.events("agent.failed")[0]["reason"], world.spent()), (&json!("host_lost"), dollars("0.07")));
+}
+
+#[test]
 fn quotas_count_agents_until_they_end() {
     for quota in [json!({ "max_agents": 2 }), json!({ "max_cpu": 2.5 }), json!({ "max_memory": "2Gi" })] {
         let mut world = World::new();

@@ -42,6 +42,7 @@ pub struct Sandbox {
 pub fn spec() -> Spec {
     Spec {
         name: None,
+        node: "node".into(),
         resources: Resources::default(),
         timeout: Span::HOUR,
         grace: Span::from_secs(5),

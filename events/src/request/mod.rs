@@ -112,6 +112,9 @@ impl Request {
             data: Option<Map<String, Value>>,
         }
 
+        if bytes.len() > Self::MAX_BYTES {
+            return Err(Self::too_large());
+        }
         let Outline { id, team, traceparent, kind, data } = read(json(bytes)?, "")?;
         let request = Self { id, team, traceparent, action: Action::parse(&kind, data.unwrap_or_default().into())? };
         request.check()?;
@@ -131,9 +134,6 @@ impl Request {
 }
 
 fn json(bytes: &[u8]) -> Result<Value, Error> {
-    if bytes.len() > Request::MAX_BYTES {
-        return Err(Request::too_large());
-    }
     serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)).map_err(|cause| {
         Error::invalid("body", format_args!("a command is a JSON object, and this is not JSON: {cause}"))
     })

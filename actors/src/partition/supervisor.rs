@@ -1,0 +1,100 @@
+//! The partition's thread: it follows or leads as it is told, and starts afresh after a failure.
+
+use std::{path::PathBuf, sync::Arc, thread};
+
+use godel_events::{Code, Envelope, Error};
+use godel_journal::Journal;
+use tokio::sync::{mpsc, watch};
+
+use super::{
+    Effects, RETRY_AFTER, Role, Status, Term, not_leading,
+    replica::{Replica, Unreadable},
+    session::{End, Session},
+    work::Submission,
+};
+
+pub(super) struct Supervisor {
+    pub journal: Arc<dyn Journal>,
+    pub number: u16,
+    pub checkpoints: PathBuf,
+    pub effects: Arc<dyn Effects>,
+    pub alarms: mpsc::UnboundedSender<Submission>,
+    pub from_system: mpsc::UnboundedReceiver<Submission>,
+    pub from_clients: mpsc::UnboundedReceiver<Submission>,
+    /// `None` closes the partition.
+    pub role: watch::Receiver<Option<Role>>,
+    pub status: watch::Sender<Status>,
+}
+
+impl Supervisor {
+    pub fn run(mut self) {
+        let (mut standby, mut terms) = (None, 0);
+        while let Some(role) = self.role() {
+            let end = match role {
+                Role::Follower => {
+                    Replica::stand_by(&mut self).map(|replica| standby = Some(replica)).map_err(End::from)
+                }
+                Role::Leader => {
+                    terms += 1;
+                    // A system of its own for each term: dropping it drops every actor and timer.
+                    actix::System::new().block_on(Session::run(&mut self, standby.take(), Term(terms)))
+                }
+            };
+            match end {
+                Ok(()) => drop(self.status.send_replace(Status::Recovering)),
+                Err(end) => self.recover_from(end),
+            }
+        }
+        standby.iter_mut().for_each(Replica::save);
+        self.status.send_replace(Status::Failed(not_leading()));
+    }
+
+    fn recover_from(&mut self, end: End) {
+        metrics::counter!("godel_partition_rebuilds_total").increment(1);
+        let End::Failed(error) = end else { return drop(self.status.send_replace(Status::Recovering)) };
+        if self.status.send_replace(Status::Failed(error.clone())) != Status::Failed(error.clone()) {
+            tracing::error!(partition = self.number, %error, "taking no commands until this is resolved");
+        }
+        let error = if error.retryable { error } else { Error::new(Code::Unavailable, error) };
+        for _ in 0..10 {
+            self.refuse_queued_with(&error);
+            thread::sleep(RETRY_AFTER / 10);
+        }
+    }
+
+    pub fn role(&self) -> Option<Role> {
+        self.role.has_changed().ok().and(*self.role.borrow())
+    }
+
+    pub fn follow_up(&self, chore: Option<Envelope>) {
+        if let Some(chore) = chore {
+            self.alarms.send(chore.into()).ok();
+        }
+    }
+
+    /// `None` when it is to lead no longer.
+    pub async fn next(&mut self) -> Option<Submission> {
+        tokio::select! {
+            biased;
+            _ = self.role.wait_for(|role| *role != Some(Role::Leader)) => None,
+            submission = self.from_system.recv() => submission,
+            submission = self.from_clients.recv() => submission,
+        }
+    }
+
+    pub fn refuse_queued(&mut self) {
+        self.refuse_queued_with(&not_leading());
+    }
+
+    fn refuse_queued_with(&mut self, error: &Error) {
+        while let Ok(submission) = self.from_system.try_recv().or_else(|_| self.from_clients.try_recv()) {
+            submission.refuse(error);
+        }
+    }
+}
+
+impl From<Unreadable> for End {
+    fn from(Unreadable(error): Unreadable) -> Self {
+        Self::Failed(error)
+    }
+}
