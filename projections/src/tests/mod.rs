@@ -174,6 +174,7 @@ impl Rig {
             events,
             answer: None,
             awaits: None,
+            reply: None,
         };
         *last += told.len() as u64;
         let partition = team.slot() % self.journal.partitions();
