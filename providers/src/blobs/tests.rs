@@ -108,3 +108,11 @@ fn only_abandoned_uploads_are_removed_at_the_start() {
     Blobs::in_folder(folder.path()).unwrap();
     assert_eq!(files_in(folder.path()), ["incoming/live#1"]);
 }
+
+#[test]
+fn a_full_disk_is_told_from_a_store_that_is_down() {
+    let failure = |source| object_store::Error::Generic { store: "test", source };
+    let full = failure(failure(io::Error::from_raw_os_error(libc::ENOSPC).into()).into());
+    assert_eq!(store_error(STORING, &full), Error::storage_full(STORING));
+    assert_eq!(store_error(STORING, &failure("no answer".into())).code, Code::Unavailable);
+}
