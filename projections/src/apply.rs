@@ -22,6 +22,7 @@ use crate::{
 /// What the rest of the node is told once a batch has been committed.
 #[derive(Default)]
 pub struct Applied {
+    pub teams: Vec<TeamName>,
     pub agents: Vec<AgentId>,
     pub ended: Vec<AgentId>,
     pub timings: Vec<Timing>,
@@ -101,10 +102,11 @@ impl Changes<'_> {
     }
 
     fn save(self) -> Outcome<Applied> {
+        let mut applied = Applied { timings: self.timings, ..Applied::default() };
         for (name, team) in self.teams {
             self.db.run("INSERT OR REPLACE INTO teams VALUES (?, ?)", params![name.as_str(), Json(team)])?;
+            applied.teams.push(name);
         }
-        let mut applied = Applied { timings: self.timings, ..Applied::default() };
         for (id, agent) in self.agents {
             let state = agent.view.state;
             self.db.run("UPDATE agents SET agent = ? WHERE id = ?", params![Json(agent), id.as_str()])?;

@@ -36,7 +36,6 @@ impl Followers {
                 shared: shared.clone(),
                 journal: journal.clone(),
                 partition,
-                history_ends: following.committed,
                 trusts_file: is_new,
                 aim: following.committed,
             };
@@ -69,8 +68,6 @@ struct Follower {
     shared: Arc<Shared>,
     journal: Arc<dyn Journal>,
     partition: u16,
-    /// Records up to here are not news, and stay out of the histograms.
-    history_ends: Position,
     /// Whether this process built the file, so that rebuilding it would not cure a mismatch.
     trusts_file: bool,
     /// What had been committed when the current attempt began.
@@ -121,13 +118,14 @@ impl Follower {
                 continue;
             }
             let applied = shared.store.write(generation, self.partition, |db| apply(db, self.partition, &batch))?;
-            self.announce(&applied, reached >= self.history_ends);
+            let following = &shared.store.progress().partitions[usize::from(self.partition)];
+            self.announce(applied, following.leading && reached >= following.history_ends);
             reached = batch.next;
-            self.history_ends = self.history_ends.max(reached);
         }
     }
 
-    fn announce(&self, applied: &Applied, is_news: bool) {
+    fn announce(&self, applied: Applied, is_news: bool) {
+        self.shared.changed_teams.add(applied.teams);
         applied.ended.iter().for_each(|agent| self.shared.health.forget(agent));
         self.shared.watchers.wake(&applied.agents);
         if is_news {

@@ -9,7 +9,7 @@ use godel_events::{AgentId, Timestamp, Usage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Projections;
+use crate::{BalanceFeed, Projections};
 
 /// How many ended agents are remembered, to turn away a check that was under way at their end.
 const RECENT_ENDINGS: usize = 1024;
@@ -37,6 +37,14 @@ pub trait HealthBoard: Send + Sync + 'static {
 
     /// One answer for each agent, in order. It may block.
     fn look_up(&self, agents: &[&AgentId]) -> Vec<Option<Health>>;
+
+    /// Called once, at opening. A board that nobody outside can read has no use for balances.
+    fn share_balances(&self, _: BalanceFeed) {}
+
+    /// Whether Redis answers, for a board that has one. Must not block.
+    fn is_up(&self) -> Option<bool> {
+        None
+    }
 }
 
 #[derive(Default)]
@@ -49,6 +57,10 @@ struct Board {
 }
 
 impl MemoryBoard {
+    pub(crate) fn agents(&self) -> Vec<AgentId> {
+        self.board().live.keys().cloned().collect()
+    }
+
     fn board(&self) -> MutexGuard<'_, Board> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

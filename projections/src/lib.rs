@@ -12,6 +12,7 @@ mod agent;
 mod agents;
 mod apply;
 mod audit;
+mod balances;
 mod events;
 mod execs;
 mod fault;
@@ -21,6 +22,7 @@ mod health;
 mod keys;
 mod ledger;
 mod publish;
+mod redis_board;
 mod sql;
 mod store;
 mod teams;
@@ -28,23 +30,25 @@ mod teams;
 mod tests;
 mod watch;
 
-use std::{path::Path, sync::Arc};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use godel_events::Error;
 use godel_journal::{Journal, Position};
 
 pub use agent::AgentView;
 pub use agents::AgentFilter;
+pub use balances::{BalanceFeed, LiveBalance};
 pub use events::{Cursor, EventFilter};
 pub use execs::ExecView;
 pub use health::{Health, HealthBoard, HealthView, MemoryBoard};
 pub use keys::KeyView;
 pub use ledger::{CostQuery, CostRow, Costs, Dimension};
 pub use publish::HISTOGRAM_BUCKETS;
+pub use redis_board::RedisBoard;
 pub use teams::{Balance, BudgetView, TeamView};
 pub use watch::AgentWatch;
 
-use crate::{follow::Followers, store::Store, watch::Watchers};
+use crate::{balances::ChangedTeams, follow::Followers, store::Store, watch::Watchers};
 
 /// The most agents or events that one query returns.
 pub const MAX_PAGE: usize = 1000;
@@ -60,6 +64,7 @@ pub struct Projections {
 struct Shared {
     store: Store,
     watchers: Watchers,
+    changed_teams: ChangedTeams,
     health: Arc<dyn HealthBoard>,
     /// Two audits might be given the same scratch file.
     turn_to_audit: Arc<tokio::sync::Mutex<()>>,
@@ -73,8 +78,15 @@ impl Projections {
 
     pub fn open_with(path: &Path, journal: Arc<dyn Journal>, health: Arc<dyn HealthBoard>) -> Result<Self, Error> {
         let store = Store::open(path, &*journal)?;
-        let shared = Arc::new(Shared { store, watchers: Watchers::default(), health, turn_to_audit: Arc::default() });
+        let shared = Arc::new(Shared {
+            store,
+            watchers: Watchers::default(),
+            changed_teams: ChangedTeams::default(),
+            health,
+            turn_to_audit: Arc::default(),
+        });
         let followers = Arc::new(Followers::start(&shared, &journal)?);
+        shared.health.share_balances(BalanceFeed::of(&shared));
         Ok(Self { shared, followers })
     }
 
@@ -82,6 +94,17 @@ impl Projections {
     pub fn committed(&self, partition: u16, position: Position) {
         self.shared.store.expect(partition, position);
         self.followers.retry_now(partition);
+    }
+
+    /// Only a partition's leader publishes its teams' metrics and balances. At first it leads them all.
+    pub fn set_leading(&self, partition: u16, leading: bool) {
+        self.shared.store.set_leading(partition, leading);
+    }
+
+    /// Waits until each partition, in order, has been applied up to its position, and says whether it
+    /// has. No other query waits for these positions, so they may be ones that never come.
+    pub async fn reach(&self, positions: &[Position], patience: Duration) -> bool {
+        self.shared.store.reach(positions, patience).await
     }
 
     /// The wait that every query begins with, for a check of readiness.

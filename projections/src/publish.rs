@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use godel_events::{AgentState, EndReason, Error, Exit, ExitReason, Money, Span, TeamName, Timestamp, Usage};
 use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
+use metrics_exporter_prometheus::PrometheusBuilder;
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +13,7 @@ use crate::{
     fault::Outcome,
     file,
     sql::{Json, Statements, Text},
+    store::Progress,
     teams,
 };
 
@@ -64,16 +66,39 @@ pub fn record(timing: &Timing) {
 }
 
 impl Projections {
-    /// Call it at each scrape. When it fails it has still published the lag, so serve the scrape anyway.
+    /// Lines of Prometheus's text format, to go after those of the process's recorder. They bypass
+    /// it because it cannot drop a series, and a team's must go when its partition does.
+    pub async fn render_metrics(&self, now: Timestamp) -> String {
+        let scrape = self.scrape(now).await;
+        let page = PrometheusBuilder::new().build_recorder();
+        if let Err(error) = metrics::with_local_recorder(&page, || self.publish(scrape)) {
+            tracing::warn!("the scrape lacks the teams' metrics: {error}");
+        }
+        page.handle().render()
+    }
+
+    #[deprecated(
+        note = "a team's series would outlive its partition's move; serve `telemetry.render() + &render_metrics(now).await`"
+    )]
     pub async fn publish_metrics(&self, now: Timestamp) -> Result<(), Error> {
+        self.publish(self.scrape(now).await)
+    }
+
+    async fn scrape(&self, now: Timestamp) -> Result<Scrape, Error> {
+        describe_histogram!(START_UP, "From an agent's request to its first start");
+        describe_histogram!(EXEC, "From a command's acceptance to its end");
+        let shared = self.shared.clone();
+        self.query(move |db| Scrape::read(db, &shared.store.progress(), &*shared.health, now)).await
+    }
+
+    fn publish(&self, scrape: Result<Scrape, Error>) -> Result<(), Error> {
         describe();
-        let health = self.shared.health.clone();
-        let scrape = self.query(move |db| Scrape::read(db, &*health, now)).await;
         let partitions = self.shared.store.progress().partitions;
         let lag: u64 =
             partitions.iter().map(|partition| partition.committed.0.saturating_sub(partition.applied.0)).sum();
         gauge!("godel_projection_lag_records").set(lag as f64);
         gauge!("godel_projection_stalled").set(flag(partitions.iter().any(|partition| partition.stalled.is_some())));
+        self.shared.health.is_up().inspect(|is_up| gauge!("godel_redis_up").set(flag(*is_up)));
 
         let Scrape { events, budgets, fleets } = scrape?;
         counter!("godel_events_applied_total").absolute(events);
@@ -96,12 +121,15 @@ struct Scrape {
 }
 
 impl Scrape {
-    fn read(db: &Connection, health: &dyn HealthBoard, now: Timestamp) -> Outcome<Self> {
+    fn read(db: &Connection, progress: &Progress, health: &dyn HealthBoard, now: Timestamp) -> Outcome<Self> {
+        let is_ours = |team: &TeamName| progress.partitions[progress.partition_of(team)].is_published();
         let mut scrape = Self { events: file::marks(db)?.iter().map(|mark| mark.events).sum(), ..Self::default() };
         for (Text(team), runtime, Json(tally), word, total) in db.rows("SELECT * FROM tallies", [])? {
-            scrape.fleets.entry((team, runtime)).or_default().tallies.insert((tally, word), total);
+            if is_ours(&team) {
+                scrape.fleets.entry((team, runtime)).or_default().tallies.insert((tally, word), total);
+            }
         }
-        for (name, (team, live)) in teams::all(db)? {
+        for (name, (team, live)) in teams::all(db)?.into_iter().filter(|(name, _)| is_ours(name)) {
             scrape.budgets.push((name.clone(), teams::budget(db, &name, &team, &live, now)?));
             for agent in agents::views(live, health, now) {
                 scrape.fleets.entry((name.clone(), agent.runtime.clone())).or_default().live.push(agent);
@@ -185,9 +213,7 @@ fn describe() {
     describe_counter!("godel_agents_requested_total", "Agents that were admitted");
     describe_counter!("godel_agent_endings_total", "Agents that have ended");
     describe_counter!("godel_agent_restarts_total", "Restarts after a failure");
-    describe_histogram!(START_UP, "From an agent's request to its first start");
     describe_counter!("godel_execs_total", "Commands that have finished");
-    describe_histogram!(EXEC, "From a command's acceptance to its end");
     describe_counter!("godel_cost_nanodollars_total", "Settled charges, in billionths of a dollar");
     describe_gauge!("godel_budget_limited", "1 if the team has a budget");
     describe_gauge!("godel_budget_limit_dollars", "The budget, or 0 if there is none");
@@ -200,6 +226,7 @@ fn describe() {
     describe_gauge!("godel_memory_allocated_bytes", "Memory allocated to live agents");
     describe_gauge!("godel_memory_used_bytes", "Memory that live agents use");
     describe_gauge!("godel_disk_used_bytes", "Disk space that live agents use");
+    describe_gauge!("godel_redis_up", "1 while Redis answers this node");
     describe_counter!("godel_events_applied_total", "Events in the read models");
     describe_gauge!("godel_projection_lag_records", "Committed records that the read models lack");
     describe_gauge!("godel_projection_stalled", "1 while the read models cannot follow the journal");

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use godel_events::{Code, Error};
+use godel_events::{Code, Error, TeamName};
 use godel_journal::{Journal, Position};
 use rusqlite::Connection;
 use tokio::{
@@ -53,14 +53,35 @@ pub struct Progress {
 pub struct Following {
     pub committed: Position,
     pub applied: Position,
+    /// Records up to here were in the journal before the file was opened, so they are not news.
+    pub history_ends: Position,
+    pub leading: bool,
     /// Why the last attempt failed, and what had been committed when it began.
     pub stalled: Option<(Fault, Position)>,
 }
 
 impl Following {
+    /// Whether this node speaks for the partition. Totals that are out of date would seem to have fallen.
+    pub fn is_published(&self) -> bool {
+        let is_stuck = self.stalled.is_some() && self.applied < self.committed;
+        self.leading && self.applied >= self.history_ends && !is_stuck
+    }
+
+    /// Queries wait until the next file shows all that the last one did.
+    fn start_again(&mut self) {
+        let applied = std::mem::take(&mut self.applied);
+        (self.committed, self.history_ends) = (self.committed.max(applied), self.history_ends.max(applied));
+    }
+
     /// A full disk excuses only what was tried, or a read would miss a write just after room was made.
     fn has_dealt_with(&self, wanted: Position) -> bool {
         self.applied >= wanted || matches!(self.stalled, Some((Fault::Full, tried)) if tried >= wanted)
+    }
+}
+
+impl Progress {
+    pub fn partition_of(&self, team: &TeamName) -> usize {
+        usize::from(team.slot()) % self.partitions.len()
     }
 }
 
@@ -68,18 +89,20 @@ impl Store {
     pub fn open(path: &Path, journal: &dyn Journal) -> Outcome<Self> {
         let mut partitions = Vec::new();
         for partition in 0..journal.partitions() {
-            partitions.push(Following { committed: journal.end(partition)?, ..Following::default() });
+            let end = journal.end(partition)?;
+            partitions.push(Following { committed: end, history_ends: end, leading: true, ..Following::default() });
         }
         let store = Self {
             path: path.into(),
             origin: Origin { journal: journal.id().into(), partitions: journal.partitions() },
             connections: RwLock::default(),
             turns_to_read: Arc::new(Semaphore::new(READERS)),
-            progress: watch::Sender::new(Progress { partitions, ..Progress::default() }),
+            progress: watch::Sender::new(Progress { partitions: partitions.clone(), ..Progress::default() }),
         };
         store.connect()?;
         if store.progress().partitions.iter().any(|partition| partition.applied > partition.committed) {
             store.discard(store.progress().generation, "it is ahead of the journal");
+            store.progress.send_modify(|progress| progress.partitions = partitions);
             store.connect()?;
         }
         Ok(store)
@@ -124,7 +147,10 @@ impl Store {
         let mut connections = self.connections.write().unwrap_or_else(PoisonError::into_inner);
         if self.progress.borrow().generation == generation && connections.take().is_some() {
             self.announce_rebuild(why);
-            self.progress.send_modify(|progress| (progress.generation, progress.ready) = (generation + 1, false));
+            self.progress.send_modify(|progress| {
+                (progress.generation, progress.ready) = (generation + 1, false);
+                progress.partitions.iter_mut().for_each(Following::start_again);
+            });
         }
     }
 
@@ -149,6 +175,23 @@ impl Store {
             }
             false
         });
+    }
+
+    pub fn set_leading(&self, partition: u16, leading: bool) {
+        self.progress.send_modify(|progress| {
+            if let Some(partition) = progress.partitions.get_mut(usize::from(partition)) {
+                partition.leading = leading;
+            }
+        });
+    }
+
+    pub async fn reach(&self, positions: &[Position], patience: Duration) -> bool {
+        let mut changes = self.progress.subscribe();
+        let done = changes.wait_for(|progress| {
+            let mut partitions = progress.partitions.iter().zip(positions);
+            progress.closed || partitions.all(|(partition, wanted)| partition.applied >= *wanted)
+        });
+        matches!(timeout(patience, done).await, Ok(Ok(progress)) if !progress.closed)
     }
 
     pub fn note_stall(&self, partition: u16, stalled: Option<(Fault, Position)>) {
@@ -191,7 +234,7 @@ impl Store {
         })
     }
 
-    fn read<T>(&self, generation: Generation, query: impl FnOnce(&Connection) -> Outcome<T>) -> Outcome<T> {
+    pub fn read<T>(&self, generation: Generation, query: impl FnOnce(&Connection) -> Outcome<T>) -> Outcome<T> {
         self.with(generation, |connections| {
             let idle = || connections.readers.lock().unwrap_or_else(PoisonError::into_inner);
             let taken = idle().pop();

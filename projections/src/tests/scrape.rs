@@ -17,8 +17,9 @@ async fn a_scrape_is_right_through_a_life_and_a_rebuild() {
     let exporter =
         HISTOGRAM_BUCKETS.into_iter().fold(PrometheusBuilder::new(), with_buckets).install_recorder().unwrap();
     let expect = async |rig: &Rig, lines: &[&str]| {
-        rig.views.publish_metrics(at(30)).await.unwrap();
-        let page = exporter.render().replace(r#"team="t",runtime="r""#, "…").replace('"', "");
+        let page = (rig.views.render_metrics(at(30)).await + &exporter.render())
+            .replace(r#"team="t",runtime="r""#, "…")
+            .replace('"', "");
         for line in lines {
             assert!(page.lines().any(|shown| shown == format!("godel_{line}")), "{line} is not in:\n{page}");
         }
@@ -65,7 +66,8 @@ async fn a_scrape_is_right_through_a_life_and_a_rebuild() {
     rig.reopen_after(|rig| std::fs::remove_file(rig.file()).unwrap());
     expect(&rig, &gone).await;
 
-    let (page, manual) = (exporter.render(), include_str!("../../../docs/metrics.md"));
+    let (page, manual) =
+        (rig.views.render_metrics(at(30)).await + &exporter.render(), include_str!("../../../docs/metrics.md"));
     let described = page.lines().filter_map(|line| line.strip_prefix("# HELP ")?.split(' ').next());
     let published = page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
     let described = BTreeSet::from_iter(described);
