@@ -8,6 +8,7 @@ use godel_projections::{Cursor, EventFilter};
 use super::{
     answers::{EventStream, kept_alive},
     ask::{Ask, flag, scoped_query},
+    detached,
     failure::Answer,
 };
 
@@ -50,7 +51,7 @@ pub async fn stream(ask: Ask<Subscription>) -> Answer<EventStream> {
             page = projections.events(filter.clone()).await?;
         }
     };
-    Ok(EventStream(kept_alive(pages, Bytes::from_static(b":\n\n"))))
+    Ok(EventStream(kept_alive(detached::stream(pages), Bytes::from_static(b":\n\n"))))
 }
 
 fn encode(page: &[(Cursor, CloudEvent)]) -> Result<Bytes, Error> {

@@ -17,7 +17,7 @@ use http_body_util::StreamBody;
 use hyper::body::Frame;
 use tokio::{sync::watch, time::timeout};
 
-use super::{API, App, activity::Busy, failure::Failure};
+use super::{API, App, activity::Busy, detached, failure::Failure};
 use crate::node::Caller;
 
 /// They need no key.
@@ -97,7 +97,8 @@ async fn dismissal(app: App, secret: Option<String>, mut key_revoked: watch::Rec
         let Some(secret) = secret else { return std::future::pending().await };
         loop {
             timeout(KEY_CHECK, key_revoked.changed()).await.ok();
-            match app.node.authenticate(&secret).await {
+            let (node, secret) = (app.node.clone(), secret.clone());
+            match detached::future(async move { node.authenticate(&secret).await }).await {
                 Err(error) if error.code == Code::Unauthorized => return error,
                 _ => {}
             }

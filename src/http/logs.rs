@@ -15,7 +15,7 @@ use super::{
     agents::latest,
     answers::{Octets, kept_alive},
     ask::{Ask, flag, number, scoped_query},
-    execs,
+    detached, execs,
     failure::Answer,
 };
 use crate::node::Node;
@@ -51,7 +51,8 @@ pub async fn read(ask: Ask<Reading>) -> Answer<Octets> {
     let states = states(ask.node.projections.clone(), agent.id.clone());
     let output = Log { node: ask.node, agent, only, follow }.frames(from, offset);
     let Some(plain) = plain else {
-        let frames = until_end(stream::select(states, output)).map_ok(|frame| frame.encode());
+        let frames = until_end(stream::select(detached::stream(states), detached::stream(output)))
+            .map_ok(|frame| frame.encode());
         return Ok(Octets(kept_alive(frames, Frame::Note(Note::Idle).encode())));
     };
     let bytes = output.try_filter_map(move |frame| {
@@ -112,7 +113,7 @@ impl Log {
 
     fn frames_of(&self, exec: TaskId, mut offset: u64) -> impl Frames + use<> {
         let (projections, agent) = (self.node.projections.clone(), self.agent.id.clone());
-        let exit = exit_of(projections, agent, exec.clone(), self.follow).shared();
+        let exit = detached::future(exit_of(projections, agent, exec.clone(), self.follow)).shared();
         let chunks =
             self.node.outputs.read(&self.agent.team, &self.agent.id, &exec, offset, exit.clone().map(drop).boxed());
         try_stream! {

@@ -6,6 +6,7 @@ mod agents;
 mod answers;
 mod ask;
 mod commands;
+mod detached;
 mod events;
 mod execs;
 mod failure;
