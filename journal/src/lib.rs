@@ -10,11 +10,13 @@
 #[cfg(test)]
 mod conformance;
 mod group_commit;
+mod kafka;
 mod sqlite;
 
 use std::time::Duration;
 
 pub use group_commit::GroupCommit;
+pub use kafka::{Bulletin, Change, Delivery, Inbox, KafkaJournal, KafkaSecurity, KafkaSettings, Membership, Post};
 pub use sqlite::SqliteJournal;
 
 /// A place between two records of a partition. Positions grow, but need not be dense.

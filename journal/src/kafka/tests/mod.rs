@@ -1,0 +1,1 @@
+//! Tests against the broker that `tests/run` starts.
