@@ -26,6 +26,8 @@ use std::{
 use cases::{confinement, files, host, lifecycle, limits, rig::Rig};
 use godel_events::Isolation;
 
+/// Tells this binary what to be when it runs itself again.
+const ROLE: &str = "GODEL_TEST_ROLE";
 const ORDINARY_USER: u32 = 65534;
 const CONFINED: &[Isolation] = &[Isolation::Namespace];
 const BOTH: &[Isolation] = &[Isolation::Namespace, Isolation::None];
@@ -55,6 +57,7 @@ const CASES: &[Case] = cases![
     BOTH lifecycle::another_node_adopts_a_sandbox,
     BOTH lifecycle::the_workload_ends_with_its_guest_or_keeper,
     CONFINED lifecycle::a_dead_launcher_is_replaced,
+    CONFINED lifecycle::a_node_outlives_its_binary,
     BOTH lifecycle::a_node_killed_at_any_moment_leaks_nothing,
     CONFINED lifecycle::a_failed_launch_says_why_and_leaves_no_process,
     CONFINED host::the_diagnosis_agrees_with_a_real_sandbox,
@@ -64,8 +67,9 @@ const CASES: &[Case] = cases![
 fn main() -> ExitCode {
     godel_guest::become_launcher_if_asked();
     let arguments: Vec<_> = env::args().skip(1).collect();
-    let passed = match env::var("GODEL_TEST_ROLE").as_deref() {
+    let passed = match env::var(ROLE).as_deref() {
         Ok("doomed-node") => lifecycle::churn(&arguments),
+        Ok("upgraded-node") => lifecycle::launch_after_an_upgrade(),
         Ok("forbidden") => host::live_without_namespaces(),
         Ok(user) => run_cases(user, &arguments),
         Err(_) if arguments.iter().any(|argument| argument == "--list" || argument == "--ignored") => true,
@@ -77,7 +81,7 @@ fn main() -> ExitCode {
 /// This binary again, also for a user who cannot reach its path.
 fn myself(role: &str) -> Command {
     let mut command = Command::new("/proc/self/exe");
-    command.env("GODEL_TEST_ROLE", role).env("A_SECRET_OF_THE_NODE", "hush").current_dir("/");
+    command.env(ROLE, role).env("A_SECRET_OF_THE_NODE", "hush").current_dir("/");
     command
 }
 

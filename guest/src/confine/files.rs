@@ -15,8 +15,6 @@ use rustix::mount::mount;
 
 use super::{Failure, mounts::PLAIN, namespaces::Identity, plan::Step, remove_tree, tolerate};
 
-/// Where the sandbox's root is put together. On the host it stays empty.
-pub const STAGE: &str = "root";
 /// All that counts against the disk limit.
 pub const FILES: &str = "files";
 pub const HOME: &str = "files/home";
@@ -28,7 +26,6 @@ const WORK: &str = "files/work";
 const COPY: &str = "files/copy";
 
 pub fn make_top(owner: Identity) -> io::Result<()> {
-    make_folder(STAGE, owner)?;
     make_folder(FILES, owner)
 }
 

@@ -30,6 +30,8 @@ use super::{
 const IMAGE: &str = "disk.img";
 const UNFINISHED: &str = "disk.img.new";
 const BALLAST: &str = "files/ballast";
+/// Enough for the folders that a launch makes, so that an agent with a full disk can start again.
+const LEAST_ROOM: u64 = 64 << 10;
 
 pub struct Image {
     top: OwnedFd,
@@ -68,7 +70,7 @@ impl Image {
         // The blocks of the last ballast are free only once its removal is in the journal.
         ballast.sync_all()?;
         let space = fstatvfs(&self.top)?;
-        let room = limit.saturating_sub(self.used_bytes()?).max(LEAST_ROOM.min(limit));
+        let room = limit.saturating_sub(self.used_bytes()?).max(LEAST_ROOM);
         self.ballast_bytes = (space.f_bavail * space.f_frsize).saturating_sub(room);
         if self.ballast_bytes > 0 {
             fallocate(&ballast, FallocateFlags::empty(), 0, self.ballast_bytes)?;
@@ -76,9 +78,6 @@ impl Image {
         Ok(())
     }
 }
-
-/// Enough for the folders that a launch makes, so that an agent with a full disk can start again.
-const LEAST_ROOM: u64 = 64 << 10;
 
 /// Returns when no loop device is attached to the image in an agent's `folder`.
 pub fn wait_until_detached(folder: &Path) -> io::Result<()> {

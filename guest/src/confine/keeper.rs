@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io,
+    io::{self, Write},
     os::{
         fd::{FromRawFd, OwnedFd},
         unix::net::{UnixListener, UnixStream},
@@ -47,7 +47,7 @@ impl Launch {
     }
 
     pub fn finish(self, outcome: &Outcome) -> io::Result<()> {
-        io::Write::write_all(&mut &self.life, &serde_json::to_vec(outcome)?)
+        (&self.life).write_all(&serde_json::to_vec(outcome)?)
     }
 }
 
@@ -132,7 +132,11 @@ fn reap_or_kill() -> io::Result<bool> {
     loop {
         match wait(WaitOptions::NOHANG) {
             Ok(Some(_)) => {}
-            Ok(None) => return census::kill_descendants().map(|()| false).or(Ok(false)),
+            Ok(None) => {
+                // Giving up is no use, so a failure only means another round.
+                let _ = census::kill_descendants();
+                return Ok(false);
+            }
             Err(_no_children) => return Ok(true),
         }
     }

@@ -20,10 +20,13 @@ use rustix::{
 
 use super::{
     Failure, Plan, checked,
-    files::{HOME, STAGE, TMP},
+    files::{FILES, HOME, TMP},
     namespaces::Identity,
     plan::Step,
 };
+
+/// Where the new root is put together, once the folders that it covers have been taken hold of.
+const STAGE: &str = FILES;
 
 const SYSTEM: [&str; 10] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/nix/store"];
@@ -42,6 +45,8 @@ pub const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
 /// Puts the new root together on the stage, moves into it and lets go of the host's.
 pub fn enter_new_root(plan: &Plan, identity: Identity) -> Result<(), Failure> {
+    let private = |folder| clone_tree(folder, INERT).confining("bind the agent's folders");
+    let private = [(private(HOME)?, "/home/user"), (private(TMP)?, "/tmp")];
     mount_new("tmpfs", "/", PLAIN, c"mode=755").confining("mount a root folder")?;
     for folder in SYSTEM {
         share(Path::new(folder), &plan.hidden).confining(format_args!("share {folder}"))?;
@@ -49,8 +54,8 @@ pub fn enter_new_root(plan: &Plan, identity: Identity) -> Result<(), Failure> {
     name_the_user(&plan.agent, identity).confining("write the sandbox's files in /etc")?;
     populate_dev(plan.limits.memory_bytes).confining("make /dev")?;
     mount_new("proc", "/proc", PLAIN | MountFlags::NOEXEC, c"").confining("mount /proc")?;
-    for (folder, inside) in [(HOME, "/home/user"), (TMP, "/tmp")] {
-        let bound = fs::create_dir_all(staged(inside)).and_then(|()| bind(folder, inside, INERT));
+    for (tree, inside) in private {
+        let bound = fs::create_dir_all(staged(inside)).and_then(|()| attach(&tree, inside));
         bound.confining(format_args!("mount {inside}"))?;
     }
     let pivot = || {
@@ -133,12 +138,20 @@ fn mount_new(kind: &str, inside: &str, flags: MountFlags, options: &CStr) -> io:
     Ok(rustix::mount::mount(kind, staged(inside), kind, flags, options)?)
 }
 
-/// Binds `source` with all that is mounted beneath it. A link at the target is covered, not followed.
 fn bind(source: impl AsRef<Path>, inside: impl AsRef<Path>, restrictions: MountAttrFlags) -> io::Result<()> {
+    attach(&clone_tree(source, restrictions)?, inside)
+}
+
+/// Takes `source` with all that is mounted beneath it.
+fn clone_tree(source: impl AsRef<Path>, restrictions: MountAttrFlags) -> io::Result<OwnedFd> {
     let whole = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
     let tree = open_tree(CWD, source.as_ref(), whole)?;
-    restrict(&tree, restrictions, libc::AT_RECURSIVE)?;
-    Ok(move_mount(&tree, "", CWD, staged(inside), MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
+    restrict(&tree, restrictions, libc::AT_RECURSIVE).map(|()| tree)
+}
+
+/// A link at the target is covered, not followed.
+fn attach(tree: &OwnedFd, inside: impl AsRef<Path>) -> io::Result<()> {
+    Ok(move_mount(tree, "", CWD, staged(inside), MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
 }
 
 fn restrict(mount: &OwnedFd, restrictions: MountAttrFlags, flags: libc::c_int) -> io::Result<()> {

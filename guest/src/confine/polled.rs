@@ -84,26 +84,33 @@ pub enum Disk {
 pub struct Quota {
     limit: u64,
     next_look: Instant,
+    /// A patrol came too early to look.
+    is_behind: bool,
     last: Look,
 }
 
 struct Look {
     bytes: u64,
     processes: Vec<Pid>,
-    had_overgrown: bool,
+    spared: bool,
 }
 
 impl Disk {
     pub fn folder(top: OwnedFd, limit: Option<u64>) -> Self {
         let quota = limit.map(|limit| {
-            let last = Look { bytes: measure(&top), processes: Vec::new(), had_overgrown: false };
-            Mutex::new(Quota { limit, next_look: Instant::now(), last })
+            let last = Look { bytes: measure(&top), processes: Vec::new(), spared: false };
+            Mutex::new(Quota { limit, next_look: Instant::now(), is_behind: false, last })
         });
         Self::Folder { top, quota }
     }
 
     pub fn is_polled(&self) -> bool {
         matches!(self, Self::Folder { quota: Some(_), .. })
+    }
+
+    /// Whether to look again even with no process left, so that the next is not blamed for the last.
+    pub fn is_behind(&self) -> bool {
+        matches!(self, Self::Folder { quota: Some(quota), .. } if locked(quota).is_behind)
     }
 
     pub fn used_bytes(&self) -> u64 {
@@ -117,7 +124,8 @@ impl Disk {
         let Self::Folder { top, quota: Some(quota) } = self else { return false };
         let mut quota = locked(quota);
         let started = Instant::now();
-        if started < quota.next_look {
+        quota.is_behind = started < quota.next_look;
+        if quota.is_behind {
             return false;
         }
         let bytes = measure(top);
@@ -131,10 +139,13 @@ impl Quota {
     /// are spared once, since the growth may be the work of a command that has ended.
     fn is_breached(&mut self, bytes: u64, processes: &[Pid]) -> bool {
         let has_overgrown = bytes > self.limit.max(self.last.bytes);
-        let was_there = |pid| self.last.processes.contains(pid);
-        let is_breached = has_overgrown && (self.last.had_overgrown || processes.iter().any(was_there));
-        let had_overgrown = has_overgrown && !is_breached && !processes.is_empty();
-        self.last = Look { bytes, processes: processes.into(), had_overgrown };
+        let has_lingered = processes.iter().any(|pid| self.last.processes.contains(pid));
+        let is_breached = match self.last.spared {
+            true => has_overgrown || has_lingered && bytes == self.last.bytes,
+            false => has_overgrown && has_lingered,
+        };
+        let spared = has_overgrown && !is_breached && !processes.is_empty();
+        self.last = Look { bytes, processes: processes.into(), spared };
         is_breached
     }
 }
@@ -149,8 +160,8 @@ mod tests {
 
     /// Each look is the bytes in use and the one process that runs. The limit is 100.
     fn breaches(looks: &[(u64, i32)]) -> Vec<bool> {
-        let last = Look { bytes: 0, processes: Vec::new(), had_overgrown: false };
-        let mut quota = Quota { limit: 100, next_look: Instant::now(), last };
+        let last = Look { bytes: 0, processes: Vec::new(), spared: false };
+        let mut quota = Quota { limit: 100, next_look: Instant::now(), is_behind: false, last };
         looks.iter().map(|(bytes, pid)| quota.is_breached(*bytes, Pid::from_raw(*pid).as_slice())).collect()
     }
 
@@ -158,6 +169,12 @@ mod tests {
     fn a_writer_is_stopped_and_a_cleaner_is_not() {
         assert_eq!(breaches(&[(50, 2), (100, 2), (150, 2)]), [false, false, true]);
         assert_eq!(breaches(&[(50, 2), (150, 2), (160, 3), (160, 3), (10, 3)]), [false, true, false, false, false]);
+    }
+
+    #[test]
+    fn a_writer_that_was_quicker_than_the_first_look_is_stopped_at_the_second() {
+        assert_eq!(breaches(&[(150, 2), (150, 2)]), [false, true]);
+        assert_eq!(breaches(&[(150, 2), (120, 2), (120, 2)]), [false, false, false]);
     }
 
     #[test]

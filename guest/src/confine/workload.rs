@@ -101,6 +101,13 @@ impl Processes {
     }
 }
 
+/// A real-time process is bound by no CPU quota, and could starve the guest.
+fn leave_real_time() -> io::Result<()> {
+    // SAFETY: the call reads one priority. It is refused only to a process that is below the ordinary already.
+    unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_OTHER, &0i32) };
+    Ok(setrlimit(Resource::Rtprio, Rlimit { current: Some(0), maximum: Some(0) })?)
+}
+
 fn living(processes: &[Process]) -> Vec<Pid> {
     processes.iter().filter(|process| process.is_alive()).map(|process| process.pid).collect()
 }
@@ -110,6 +117,7 @@ impl Workload for Processes {
         if self.nproc.is_some() {
             setrlimit(Resource::Nproc, Rlimit { current: self.nproc, maximum: self.nproc })?;
         }
+        leave_real_time()?;
         self.controls.join()
     }
 
@@ -178,7 +186,8 @@ impl Workload for Processes {
         if !is_frozen {
             killed.extend(self.enforce_disk(&processes));
         }
-        let again_in = (!processes.is_empty()).then(|| locked(&self.pace).least_pause(processes).max(pause));
+        let is_due_again = !processes.is_empty() || !is_frozen && self.disk.is_behind();
+        let again_in = is_due_again.then(|| locked(&self.pace).least_pause(processes).max(pause));
         Patrol { killed, again_in }
     }
 }

@@ -92,6 +92,16 @@ pub fn dangerous_calls_are_refused(rig: &Rig) {
     let program: String =
         calls.iter().map(|(call, arguments, _)| format!("print(call({call}, {arguments}))\n")).collect();
     assert_eq!(agent.python(&format!("{CALL}{program}")), calls.map(|(.., answer)| answer).join("\n"));
+    if cfg!(target_arch = "x86_64") {
+        // A 32-bit `getpid`. A kernel that has no such ABI answers with SIGSEGV.
+        let (_, exit) = agent.try_sh(
+            "ulimit -c 0; exec python3 -c '
+import ctypes, mmap
+code = mmap.mmap(-1, 8, prot=7); code.write(bytes.fromhex(\"b814000000cd80c3\"))
+ctypes.CFUNCTYPE(None)(ctypes.addressof(ctypes.c_char.from_buffer(code)))()'",
+        );
+        assert!([libc::SIGSYS, libc::SIGSEGV].map(|signal| Some(128 + signal)).contains(&exit.exit_code), "{exit:?}");
+    }
 }
 
 pub fn the_guest_is_out_of_reach(rig: &Rig) {

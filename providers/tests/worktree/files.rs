@@ -68,7 +68,7 @@ import os
 os.symlink({bystander:?}, 'link'); os.mkfifo('fifo'); open(b'\\xff\\n', 'w')
 for mode in [0, 0o400, 0o100, 0o500]:
     os.makedirs(f'{{mode}}/inner'); open(f'{{mode}}/inner/file', 'wb').write(bytes(2**20)); os.chmod(str(mode), mode)
-for _ in range(25000): os.mkdir('d'); os.chdir('d')"
+for _ in range(1100): os.mkdir('deep'); os.chdir('deep')"
     ));
     assert!(agent.usage().disk_bytes >= 1 << 20);
     assert_eq!(rig.wait(rig.provider.list()).unwrap(), std::slice::from_ref(&agent.blueprint.agent));

@@ -1,9 +1,10 @@
 //! Sandboxes through the deaths of nodes, launchers, keepers and guests.
 
 use std::{
+    env, fs,
     io::{BufRead, BufReader},
     path::Path,
-    process::Stdio,
+    process::{Command, Stdio},
     thread,
     time::Duration,
 };
@@ -14,7 +15,7 @@ use godel_providers::{Blueprint, Provider, Worktree};
 use rustix::process::{Signal, kill_process};
 
 use super::rig::{Agent, Rig, blueprint, eventually, only_child_of, parent_of, settings};
-use crate::myself;
+use crate::{ROLE, myself};
 
 const CHURNING_AGENTS: u64 = 8;
 
@@ -66,6 +67,21 @@ pub fn a_dead_launcher_is_replaced(rig: &Rig) {
     assert_eq!(older.sh("echo old"), "old");
 }
 
+pub fn a_node_outlives_its_binary(rig: &Rig) {
+    let binary = rig.scratch().join("godel");
+    fs::copy("/proc/self/exe", &binary).unwrap();
+    assert!(Command::new(binary).env(ROLE, "upgraded-node").status().unwrap().success());
+}
+
+pub fn launch_after_an_upgrade() -> bool {
+    let binary = env::current_exe().unwrap();
+    fs::remove_file(&binary).and_then(|()| fs::write(&binary, "another version")).unwrap();
+    let rig = Rig::new(Isolation::None);
+    assert_eq!(rig.start(rig.blueprint()).sh("echo launched"), "launched");
+    rig.remove_all_and_find_no_trace();
+    true
+}
+
 fn churning(isolation: Isolation, number: u64) -> Blueprint {
     let mut blueprint = blueprint(isolation, number);
     blueprint.resources.disk = (number == 0).then_some(Size::from_mib(8));
@@ -106,7 +122,7 @@ pub fn a_node_killed_at_any_moment_leaks_nothing(rig: &Rig) {
             }
         }
         rig.remove_all_and_find_no_trace();
-        let is_running = || std::fs::read(format!("/proc/{launcher}/cmdline")).is_ok_and(|name| !name.is_empty());
+        let is_running = || fs::read(format!("/proc/{launcher}/cmdline")).is_ok_and(|name| !name.is_empty());
         eventually("the launcher follows its node", || !is_running());
     }
 }
