@@ -25,6 +25,7 @@ use std::{
 
 use cases::{confinement, files, host, lifecycle, limits, rig::Rig};
 use godel_events::Isolation;
+use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 
 /// Tells this binary what to be when it runs itself again.
 const ROLE: &str = "GODEL_TEST_ROLE";
@@ -100,7 +101,10 @@ fn run_as_every_user(arguments: &[String]) -> bool {
         command.uid(ORDINARY_USER).gid(ORDINARY_USER).env_remove("TMPDIR");
         command
     };
-    let passed = passes(&mut myself("root")) & passes(&mut ordinary("user"));
+    let mut contained = myself("root-who-may-not-mount");
+    // SAFETY: the closure makes one system call.
+    unsafe { contained.pre_exec(|| Ok(remove_capability_from_bounding_set(CapabilitySet::SYS_ADMIN)?)) };
+    let passed = passes(&mut myself("root")) & passes(&mut contained) & passes(&mut ordinary("user"));
     let Some((own, delegated)) = delegate_a_cgroup() else {
         skip("every case in a delegated cgroup: there is no writable cgroup v2");
         return passed;

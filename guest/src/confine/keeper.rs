@@ -3,11 +3,12 @@
 use std::{
     fs::{self, File},
     io::{self, Write},
+    mem,
     os::{
         fd::{FromRawFd, OwnedFd},
         unix::net::{UnixListener, UnixStream},
     },
-    process,
+    process, ptr,
 };
 
 use rustix::{
@@ -20,7 +21,9 @@ use rustix::{
 };
 
 use super::{
-    Cgroups, Failure, LIFE, Outcome, PATIENCE, PLAN, Plan, SOCKET, census, checked, files,
+    Cgroups, Failure, LIFE, Outcome, PATIENCE, PLAN, Plan, SOCKET, census,
+    cgroup::Freezer,
+    checked, files,
     launcher::{block_only, fork},
     namespaces::{self, Identity},
     plan::Step,
@@ -31,7 +34,7 @@ use super::{
 /// A launch that the node is waiting for. It is over when every copy of this has been dropped.
 pub struct Launch {
     life: File,
-    _locked_folder: OwnedFd,
+    locked_folder: OwnedFd,
 }
 
 impl Launch {
@@ -43,7 +46,7 @@ impl Launch {
         fchdir(&folder)?;
         let life = File::create_new(LIFE)?;
         fcntl_lock(&life, FlockOperation::NonBlockingLockExclusive)?;
-        Ok(Self { life, _locked_folder: folder })
+        Ok(Self { life, locked_folder: folder })
     }
 
     pub fn finish(self, outcome: &Outcome) -> io::Result<()> {
@@ -59,6 +62,7 @@ enum Forked {
 struct Watch {
     guest: Pid,
     cgroups: Cgroups,
+    freezer: Option<Freezer>,
     signals: OwnedFd,
     /// Closes when the guest exits. SIGCHLD can be late: process 1 waits for its frozen workload.
     tether: UnixStream,
@@ -69,10 +73,9 @@ pub fn keep(folder: OwnedFd) -> ! {
     let result = Launch::begin(folder).and_then(|launch| match fork_guest() {
         Ok(Forked::Guest(inheritance)) => start::run(launch, *inheritance),
         Ok(Forked::Keeper(watch)) => {
-            let Launch { life, _locked_folder: folder } = launch;
             // Only this process's exit may release the record lock.
-            std::mem::forget(life);
-            drop(folder);
+            mem::forget(launch.life);
+            drop(launch.locked_folder);
             watch.until_the_end()
         }
         Err(failure) => launch.finish(&Err(failure)),
@@ -96,7 +99,9 @@ fn fork_guest() -> Result<Forked, Failure> {
         set_child_subreaper(Some(getpid())).doing("adopt orphans")?;
     }
     Ok(match fork().doing("fork the guest")? {
-        Some(guest) => Forked::Keeper(Watch { guest, cgroups: plan.cgroups, signals, tether }),
+        Some(guest) => {
+            Forked::Keeper(Watch { guest, cgroups: plan.cgroups, freezer: controls.freezer, signals, tether })
+        }
         None => Forked::Guest(Box::new(Inheritance { plan, identity, listener, controls, checkout, keeper })),
     })
 }
@@ -106,9 +111,9 @@ fn catch_signals() -> io::Result<OwnedFd> {
     // SAFETY: no handler is installed, the set is initialised, and the new descriptor has no other owner.
     unsafe {
         // The launcher ignores SIGCHLD. Here it must come, though not when the guest merely stops.
-        let mut action: libc::sigaction = std::mem::zeroed();
+        let mut action: libc::sigaction = mem::zeroed();
         action.sa_flags = libc::SA_NOCLDSTOP;
-        checked(libc::sigaction(libc::SIGCHLD, &action, std::ptr::null_mut()))?;
+        checked(libc::sigaction(libc::SIGCHLD, &action, ptr::null_mut()))?;
         let signals = libc::signalfd(-1, &caught, libc::SFD_CLOEXEC);
         checked(signals).map(|_| OwnedFd::from_raw_fd(signals))
     }
@@ -119,8 +124,11 @@ impl Watch {
         let mut ends = [PollFd::new(&self.signals, PollFlags::IN), PollFd::new(&self.tether, PollFlags::IN)];
         retry_on_intr(|| poll(&mut ends, None))?;
         kill_process(self.guest, Signal::KILL)?;
-        // The node repeats this, and reports what goes wrong.
-        let _ = self.cgroups.kill();
+        // A keeper that has given up root can no longer open the cgroups. Its workload dies with
+        // process 1, once it is thawed.
+        if let (Err(_), Some(freezer)) = (self.cgroups.kill(), &self.freezer) {
+            let _ = freezer.thaw();
+        }
         retry_on_intr(|| waitpid(Some(self.guest), WaitOptions::empty()))?;
         // Without a pid namespace, the workload has now fallen to this process.
         while wait_until(PATIENCE, "the workload to die", reap_or_kill).is_err() {}

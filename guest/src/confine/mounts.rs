@@ -99,7 +99,8 @@ fn share(folder: &Path, hidden: &[PathBuf]) -> io::Result<()> {
 
 fn name_the_user(hostname: &str, Identity { uid, gid, .. }: Identity) -> io::Result<()> {
     let passwd = format!(
-        "root:x:0:0:root:/root:/bin/sh\nuser:x:{uid}:{gid}:user:/home/user:{shell}\nnobody:x:65534:65534::/:/bin/false\n",
+        "root:x:0:0:root:/root:/bin/sh\nuser:x:{uid}:{gid}:user:/home/user:{shell}\n\
+         nobody:x:65534:65534::/:/bin/false\n",
         shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" },
     );
     let files = [

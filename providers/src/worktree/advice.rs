@@ -40,8 +40,7 @@ impl Obstacle {
     fn summary(&self) -> String {
         match self {
             Self::AppArmor => {
-                "AppArmor keeps user namespaces from programs without a profile: install the one that `godel doctor` prints"
-                    .into()
+                "AppArmor allows user namespaces only with a profile: install the one that `godel doctor` prints".into()
             }
             Self::Sysctl(setting) => {
                 format!("Allow user namespaces with `sudo sysctl -w {setting}`, and keep that in /etc/sysctl.d")

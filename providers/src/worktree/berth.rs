@@ -25,6 +25,8 @@ use serde::de::DeserializeOwned;
 
 use super::advice;
 
+const TIME_TO_DIE: Timespec = Timespec { tv_sec: 60, tv_nsec: 0 };
+
 pub struct Berth {
     folder: PathBuf,
 }
@@ -104,13 +106,13 @@ impl Berth {
     pub fn find(&self, incarnation: u32) -> Result<Option<Running>, Fault> {
         let find = || {
             let Some(_lock) = self.lock()? else { return Ok(None) };
-            let Some(plan) = self.read::<Plan>(PLAN)?.filter(|plan| plan.incarnation == incarnation) else {
+            if self.read::<Plan>(PLAN)?.is_none_or(|plan| plan.incarnation != incarnation) {
                 return Ok(None);
-            };
-            match (self.keeper()?, self.read::<Outcome>(LIFE)?) {
-                (Some(keeper), Some(Ok(held))) => Ok(Some(Running { keeper, held })),
-                // A keeper that was killed leaves a frozen workload behind.
-                _ => plan.cgroups.kill().map(|()| None),
+            }
+            match (self.keeper()?, self.read::<Outcome>(LIFE)?, fs::exists(self.folder.join(SOCKET))?) {
+                (Some(keeper), Some(Ok(held)), true) => Ok(Some(Running { keeper, held })),
+                // A halt was cut short, or a keeper that was killed left a frozen workload behind.
+                _ => self.clear().map(|()| None),
             }
         };
         find().map_err(Fault::io("look for a sandbox"))
@@ -150,22 +152,25 @@ impl Berth {
     /// Ends the last incarnation and removes all of it but the agent's files. Needs the lock.
     fn clear(&self) -> io::Result<()> {
         let cgroups = self.read::<Plan>(PLAN)?.map(|plan| plan.cgroups).unwrap_or_default();
+        // The socket goes first, so that a sandbox which is on its way out is never adopted.
+        self.remove_file(SOCKET)?;
         if let Some(keeper) = self.keeper()? {
             for signal in [Signal::TERM, Signal::CONT] {
                 pidfd_send_signal(&keeper, signal)
                     .or_else(|error| if error == Errno::SRCH { Ok(()) } else { Err(error) })?;
             }
-            if !has_exited(&keeper, 2)? {
-                // The keeper may have given up the right to thaw them.
-                cgroups.kill()?;
-                if !has_exited(&keeper, 60)? {
-                    return Err(io::Error::other("one of its processes cannot be killed yet"));
-                }
+            if retry_on_intr(|| poll(&mut [PollFd::new(&keeper, PollFlags::IN)], Some(&TIME_TO_DIE)))? == 0 {
+                return Err(io::Error::other("one of its processes cannot be killed yet"));
             }
         }
         cgroups.remove()?;
         wait_until_detached(&self.folder)?;
-        [SOCKET, LIFE, PLAN].iter().try_for_each(|file| if_found(fs::remove_file(self.folder.join(file))).map(drop))
+        self.remove_file(LIFE)?;
+        self.remove_file(PLAN)
+    }
+
+    fn remove_file(&self, file: &str) -> io::Result<()> {
+        if_found(fs::remove_file(self.folder.join(file))).map(drop)
     }
 
     fn keeper(&self) -> io::Result<Option<OwnedFd>> {
@@ -188,11 +193,6 @@ impl Berth {
 fn lock_holder(file: &File) -> io::Result<Option<Pid>> {
     let elsewhere = || io::Error::other("it runs in another pid namespace; start the node in the same container");
     fcntl_getlk(file, &Flock::from(FlockType::WriteLock))?.map(|lock| lock.pid.ok_or_else(elsewhere)).transpose()
-}
-
-fn has_exited(process: &OwnedFd, within_secs: i64) -> io::Result<bool> {
-    let patience = Timespec { tv_sec: within_secs, tv_nsec: 0 };
-    Ok(retry_on_intr(|| poll(&mut [PollFd::new(process, PollFlags::IN)], Some(&patience)))? > 0)
 }
 
 fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {

@@ -143,7 +143,8 @@ print(multiprocessing.get_context('fork').Pool(2).map(abs, [-1, -2]))",
     let tools = [
         (
             "git",
-            "git init -q r && cd r && git -c user.name=a -c user.email=a@b commit -q --allow-empty -m 42 && git log --format=%s",
+            "git init -q r && cd r && git -c user.name=a -c user.email=a@b commit -q --allow-empty -m 42 \
+             && git log --format=%s",
         ),
         ("gcc", "echo 'int main() { return 42; }' | gcc -xc - && ./a.out; echo $?"),
         ("node", "node -e 'require(\"child_process\").exec(\"echo 42\", (_, out) => console.log(out))'"),

@@ -10,8 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub(super) use controls::Controls;
-use controls::Freezer;
+pub(super) use controls::{Controls, Freezer};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
@@ -80,7 +79,7 @@ impl Cgroups {
     }
 
     /// Returns when no process is left in them.
-    pub fn kill(&self) -> io::Result<()> {
+    pub(super) fn kill(&self) -> io::Result<()> {
         // Every process is in all of them, so one will do.
         let with_freezer = self.0.iter().find(|cgroup| cgroup.roles.contains(&Role::Freezer));
         let Some(cgroup) = with_freezer.or(self.0.first()) else { return Ok(()) };
