@@ -201,6 +201,24 @@ mod tests {
         }
     }
 
+    /// As librdkafka's murmur2 partitioner and Kafka's Java client both place them among 240 partitions.
+    #[test]
+    fn a_teams_slot_is_where_kafka_sends_its_name() {
+        let slots = [
+            ("a", 124),
+            ("ab", 74),
+            ("abc", 27),
+            ("team", 152),
+            ("default", 139),
+            ("research", 66),
+            ("_system", 111),
+            ("ml-platform.eu_1", 155),
+        ];
+        for (name, slot) in slots {
+            assert_eq!(name.parse::<TeamName>().unwrap().slot(), slot, "{name}");
+        }
+    }
+
     #[test]
     fn names_are_safe_as_paths_and_flags() {
         for text in ["", ".", "..", "-rf", "a/b", "a b", "_x", "é", &"x".repeat(64)] {

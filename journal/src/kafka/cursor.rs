@@ -10,13 +10,13 @@ use rdkafka::{
     ClientContext, Message, Offset,
     config::RDKafkaLogLevel,
     consumer::{BaseConsumer, Consumer, ConsumerContext},
-    error::{KafkaError, RDKafkaErrorCode as Code},
+    error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
     message::BorrowedMessage,
 };
 
 use super::{
     KafkaSettings,
-    client::{self, Deadline, Detached, cannot, partitions_at},
+    client::{self, Deadline, Detached, PATIENCE, cannot, partitions_at},
     probe::offset_in,
 };
 use crate::{Batch, Error, Position, Reader};
@@ -40,7 +40,8 @@ const READER: &[(&str, &str)] = &[
 pub(super) enum Start {
     /// It is an error if Kafka does not have this offset.
     Exactly(u64),
-    /// Or at the earliest message, if there is no offset or it has expired.
+    /// Or at the earliest message, if there is no offset or it has expired. Anybody may have written
+    /// these messages, so one that cannot be unpacked is passed over.
     Resuming(Option<u64>),
 }
 
@@ -50,6 +51,7 @@ pub(super) struct Cursor {
     topic: String,
     partition: u16,
     next: u64,
+    is_exact: bool,
     /// librdkafka steps over what it cannot read, and nothing after such a gap may be returned.
     failure: Option<Error>,
 }
@@ -73,10 +75,11 @@ impl ConsumerContext for Doorbell {}
 
 impl Cursor {
     pub fn open(settings: &KafkaSettings, topic: &str, partition: u16, start: Start) -> Result<Self, Error> {
-        let (from, when_absent) = match start {
-            Start::Exactly(offset) => (Some(offset), "error"),
-            Start::Resuming(offset) => (offset, "earliest"),
+        let (from, is_exact) = match start {
+            Start::Exactly(offset) => (Some(offset), true),
+            Start::Resuming(offset) => (offset, false),
         };
+        let when_absent = if is_exact { "error" } else { "earliest" };
         let mut config = settings.config(READER);
         // librdkafka wants a group, though a cursor neither joins it nor commits to it.
         config.set("group.id", settings.name("commands")).set("auto.offset.reset", when_absent);
@@ -88,7 +91,7 @@ impl Cursor {
         partitions_at(topic, [partition], offset)
             .and_then(|start| consumer.assign(&start))
             .map_err(|cause| cannot(format_args!("read {topic}"), cause))?;
-        Ok(Self { consumer, rings, topic: topic.into(), partition, next: from.unwrap_or(0), failure: None })
+        Ok(Self { consumer, rings, topic: topic.into(), partition, next: from.unwrap_or(0), is_exact, failure: None })
     }
 
     /// Just after everything that has been returned, and after any markers that follow it.
@@ -115,12 +118,16 @@ impl Cursor {
     }
 
     fn take_queued<T>(&mut self, convert: impl Fn(&BorrowedMessage<'_>) -> T) -> Result<Vec<T>, Error> {
-        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let (mut batch, mut bytes, mut is_stuck) = (Vec::new(), 0, false);
         while batch.len() < MAX_BATCH_MESSAGES && bytes < MAX_BATCH_BYTES {
             match self.consumer.poll(Duration::ZERO) {
                 Some(Ok(message)) => {
                     bytes += message.key_len() + message.payload_len();
                     batch.push(convert(&message));
+                }
+                Some(Err(KafkaError::MessageConsumption(Code::BadCompression))) if !self.is_exact => {
+                    is_stuck = true;
+                    break;
                 }
                 Some(Err(cause)) if is_lasting(&cause) => return Err(self.unreadable(&cause)),
                 Some(Err(_)) => {}
@@ -128,8 +135,19 @@ impl Cursor {
             }
         }
         let position = self.consumer.position().and_then(|list| offset_in(&list, &self.topic, self.partition));
-        self.next = position.map_err(|cause| self.unreadable(&cause))?.unwrap_or(self.next);
+        self.next = position.map_err(|cause| self.unreadable(&cause))?.unwrap_or(0).max(self.next);
+        if is_stuck {
+            self.pass_over().map_err(|cause| self.unreadable(&cause))?;
+        }
         Ok(batch)
+    }
+
+    fn pass_over(&mut self) -> KafkaResult<()> {
+        let (topic, partition) = (&self.topic, self.partition);
+        let stuck = self.next.max(self.watermarks().map_or(0, |(low, _)| low));
+        tracing::error!("skipping offset {stuck} in partition {partition} of {topic}, which is too large to unpack");
+        self.next = stuck + 1;
+        self.consumer.seek(topic, partition.into(), Offset::Offset(self.next.cast_signed()), PATIENCE)
     }
 
     fn unreadable(&self, cause: &KafkaError) -> Error {
@@ -142,13 +160,17 @@ impl Cursor {
 
     /// How many offsets lay ahead when the broker last answered.
     pub fn lag(&self) -> Option<u64> {
+        self.watermarks().map(|(low, high)| high.saturating_sub(self.next.max(low)))
+    }
+
+    fn watermarks(&self) -> Option<(u64, u64)> {
         let (topic, mut low, mut high) = (CString::new(self.topic.as_str()).ok()?, -1, -1);
         let (client, partition) = (self.consumer.client().native_ptr(), self.partition.into());
         // SAFETY: The client, the name and both numbers outlive the call, which only reads a cache.
         unsafe {
             rdkafka::bindings::rd_kafka_get_watermark_offsets(client, topic.as_ptr(), partition, &mut low, &mut high);
         }
-        Some(u64::try_from(high).ok()?.saturating_sub(self.next.max(low.try_into().unwrap_or(0))))
+        Some((low.try_into().unwrap_or(0), high.try_into().ok()?))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Asks the brokers questions: whether they answer, where partitions end, and how far a group has come.
 
-use std::{sync::Mutex, time::Duration};
+use std::{mem, sync::Mutex, time::Duration};
 
 use rdkafka::{
     ClientContext, Offset, TopicPartitionList,
@@ -25,11 +25,13 @@ struct Complaints(Mutex<Heard>);
 struct Heard {
     latest: Option<(Code, String)>,
     all_are_down: bool,
+    has_logged: bool,
 }
 
 impl ClientContext for Complaints {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         client::log(level, facility, message);
+        lock(&self.0).has_logged = true;
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
@@ -72,9 +74,9 @@ impl Probe {
                 )
             }
             Code::SSL => format!("TLS with Kafka at {brokers} failed: {cause}; check the CA file and the certificates"),
-            _ => format!(
-                "cannot reach Kafka at {brokers}: {cause}; check the address, and whether that listener wants TLS or SASL"
-            ),
+            _ => {
+                format!("cannot reach Kafka at {brokers}: {cause}; check the address, and whether it needs TLS or SASL")
+            }
         }))
     }
 
@@ -148,10 +150,7 @@ impl Probe {
 
     /// Empties the queue of logs and errors. A poll that finds a log returns nothing, like one that finds nothing.
     fn listen(&self) {
-        let mut misses = 0;
-        while misses < 8 {
-            misses = if self.0.poll(Duration::ZERO).is_some() { 0 } else { misses + 1 };
-        }
+        while self.0.poll(Duration::ZERO).is_some() || mem::take(&mut lock(&self.0.context().0).has_logged) {}
     }
 }
 

@@ -33,6 +33,8 @@ const EVERY_CLIENT: &[(&str, &str)] = &[
     ("allow.auto.create.topics", "false"),
     ("enable.metrics.push", "false"),
     ("log.connection.close", "false"),
+    // Bootstrapping anew forgets the back-off, so that in an outage each client starts dozens of threads a second.
+    ("metadata.recovery.strategy", "none"),
     ("reconnect.backoff.ms", "20"),
     ("reconnect.backoff.max.ms", "1000"),
     ("retry.backoff.ms", "2"),
@@ -93,9 +95,7 @@ impl KafkaSettings {
         let fault = if brokers.trim().is_empty() {
             "no Kafka broker is named; give HOST:PORT".into()
         } else if !(1..=200).contains(&prefix.len()) || !prefix.chars().all(is_legal) {
-            format!(
-                "{prefix:?} cannot start a Kafka topic's name; use 1 to 200 letters, digits, dots, dashes and underscores"
-            )
+            format!("{prefix:?} is no topic prefix; use 1 to 200 letters, digits, dots, dashes and underscores")
         } else if let Some(count) = self.partitions.filter(|count| !SLOTS.is_multiple_of(*count)) {
             format!("the number of partitions must divide {SLOTS}, and {count} does not; try 6, 12, 24 or 48")
         } else if self.replication == Some(0) {

@@ -89,7 +89,7 @@ impl<'a> Admin<'a> {
         let Topics { commands, replies, events, journal, .. } = topics;
         if !SLOTS.is_multiple_of(count) {
             return Err(Error::Failed(format!(
-                "{journal} has {count} partitions, which does not divide {SLOTS}; use another prefix, or delete it if it is empty"
+                "{journal} has {count} partitions, which does not divide {SLOTS}; create it anew, or use another prefix"
             )));
         }
         for (topic, config) in [(commands, COMMANDS), (events, PUBLISHED)] {

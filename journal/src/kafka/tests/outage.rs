@@ -1,0 +1,80 @@
+//! Losing the broker, with one that no other test uses.
+
+use std::{net::TcpListener, process::Command};
+
+use tempfile::TempDir;
+
+use super::{membership::Node, *};
+
+struct Broker(TempDir, u16);
+
+impl Broker {
+    fn new() -> Self {
+        let is_free = |port: u16| TcpListener::bind(("127.0.0.1", port)).is_ok();
+        let first = 16_000 + u16::try_from(process::id() % 1000).unwrap() * 2;
+        let port = (first..19_000).step_by(2).find(|port| is_free(*port) && is_free(port + 1));
+        Self(tempfile::tempdir().unwrap(), port.unwrap())
+    }
+
+    fn script(&self, action: &str) -> Command {
+        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/services/kafka"));
+        command.arg(action).arg(self.0.path());
+        command
+    }
+
+    fn start(&self) {
+        assert!(self.script("start").arg(self.1.to_string()).status().unwrap().success());
+    }
+
+    fn stop(&self) {
+        assert!(self.script("stop").status().unwrap().success());
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+#[test]
+fn writers_fail_and_everything_else_recovers_by_itself() {
+    let (shared, broker) = (settings!(), Broker::new());
+    let settings = KafkaSettings { brokers: format!("127.0.0.1:{}", broker.1), ..shared };
+    broker.start();
+    let mut node = Node::join(&settings);
+    wait_until(|| node.owned() == [0, 1]);
+    let mut leaver = Node::join(&KafkaSettings { prefix: "other".into(), ..settings.clone() });
+    wait_until(|| leaver.owned() == [0, 1]);
+    let (mut reader, mut inbox) = (node.journal.read(0, Position(0)).unwrap(), node.journal.inbox(1).unwrap());
+    let (mut writer, bulletin) = (node.journal.claim(0).unwrap(), node.journal.bulletin().unwrap());
+    let mut idle = node.journal.claim(1).unwrap();
+    writer.commit(&[Entry::of("team", "before")]).unwrap();
+    assert_eq!(gather(1, |patience| Ok(reader.next(patience)?.records)), [b"before"]);
+
+    broker.stop();
+    leaver.membership = None;
+    assert!(leaver.owned().is_empty());
+    bulletin.post("node", b"too late to matter");
+    assert!(matches!(writer.commit(&[Entry::of("team", "during")]), Err(Error::Failed(_))));
+    drop(writer);
+    assert!(node.journal.ends(true, MOMENT).is_err());
+    assert!(reader.next(MOMENT).unwrap().records.is_empty() && inbox.next(MOMENT).unwrap().is_empty());
+    let refusal = KafkaJournal::connect(settings).err().unwrap().to_string();
+    assert!(refusal.contains("Connection refused"), "{refusal}");
+    wait_until(|| node.owned().is_empty());
+
+    broker.start();
+    wait_until(|| node.owned() == [0, 1]);
+    let after = Entry { messages: vec![message(Destination::Inbox(1), "team", "after")], ..Entry::of("team", "after") };
+    let position = node.journal.claim(0).unwrap().commit(&[after]).unwrap();
+    idle.commit(&[Entry::of("team", "unaware")]).unwrap();
+    assert!(node.journal.ends(false, PATIENCE).unwrap()[0] >= position);
+    assert_eq!(gather(1, |patience| Ok(reader.next(patience)?.records)), [b"after"]);
+    assert_eq!(gather(1, |patience| inbox.next(patience))[0].value, b"after");
+    let posts = gather(1, |patience| {
+        bulletin.post("node", b"back");
+        bulletin.next(patience)
+    });
+    assert_eq!(posts[0].value, b"back");
+}
