@@ -34,14 +34,17 @@ impl Projections {
         agent: &AgentName,
         now: Timestamp,
     ) -> Result<Option<AgentView>, Error> {
+        let slot = team.map(TeamName::slot);
         let (team, agent, health) = (team.cloned(), agent.clone(), self.shared.health.clone());
-        self.query(move |db| Ok(views(Vec::from_iter(find(db, team.as_ref(), &agent)?), &*health, now).pop())).await
+        self.query_in(slot, move |db| Ok(views(Vec::from_iter(find(db, team.as_ref(), &agent)?), &*health, now).pop()))
+            .await
     }
 
     /// Oldest first.
     pub async fn agents(&self, filter: AgentFilter, now: Timestamp) -> Result<Vec<AgentView>, Error> {
         let health = self.shared.health.clone();
-        self.query(move |db| Ok(views(page(db, &filter)?, &*health, now))).await
+        self.query_in(filter.team.as_ref().map(TeamName::slot), move |db| Ok(views(page(db, &filter)?, &*health, now)))
+            .await
     }
 }
 

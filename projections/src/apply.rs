@@ -30,15 +30,14 @@ pub struct Applied {
 
 /// The caller brings the transaction.
 pub fn apply(db: &Connection, partition: u16, batch: &Batch) -> Outcome<(Mark, Applied)> {
-    let mark = file::marks(db)?.get(usize::from(partition)).copied();
-    let mark = mark.ok_or_else(|| Fault::Unusable(format!("it lacks partition {partition}")))?;
+    let mark = file::mark(db, partition)?;
     let mut changes = Changes { db, teams: BTreeMap::new(), agents: BTreeMap::new(), timings: Vec::new() };
     let mut events = mark.events;
     for bytes in &batch.records {
         let record = Record::decode(bytes)?;
         for ((sequence, event), written) in record.numbered().zip(record.cloud_events()) {
-            changes.event(&record, sequence, event)?;
             events += 1;
+            changes.event(&record, sequence, events, event)?;
             let agent = matches!(event, Event::Agent { .. }).then(|| written.subject.clone());
             let row = params![partition, events, record.team.as_str(), agent, Json(written)];
             db.run("INSERT INTO events VALUES (?, ?, ?, ?, ?)", row)?;
@@ -59,7 +58,7 @@ struct Changes<'a> {
 }
 
 impl Changes<'_> {
-    fn event(&mut self, record: &Record, sequence: u64, event: &Event) -> Outcome<()> {
+    fn event(&mut self, record: &Record, sequence: u64, ordinal: u64, event: &Event) -> Outcome<()> {
         let team = match self.teams.entry(record.team.clone()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => place.insert(teams::by_name(self.db, &record.team)?.unwrap_or_default()),
@@ -69,6 +68,7 @@ impl Changes<'_> {
             return Err(Fault::Mismatch(format!("team {name} has event {sequence} straight after event {last}")));
         }
         team.sequence = sequence;
+        team.first_ordinal.get_or_insert(ordinal);
         match event {
             Event::Team(TeamEvent::Set(settings)) => team.settings = settings.clone(),
             Event::Team(TeamEvent::BudgetExhausted(stop)) => team.last_stop = Some(*stop),

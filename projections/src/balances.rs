@@ -14,8 +14,8 @@ use crate::{
     BudgetView, Shared,
     agent::Agent,
     fault::Outcome,
+    progress::Following,
     sql::{Json, Statements, Text},
-    store::Following,
     teams,
 };
 
@@ -73,7 +73,7 @@ impl BalanceFeed {
                 changed.extend(db.rows("SELECT name FROM teams", [])?.into_iter().map(|(Text(name),)| name));
                 changed.insert(TeamName::default_team());
             }
-            changed.retain(|team| !team.is_system() && scope.1[progress.partition_of(team)]);
+            changed.retain(|team| !team.is_system() && progress.publishes(team));
             balances(db, changed, now)
         });
         self.covered = balances.is_ok().then_some(scope);

@@ -86,7 +86,7 @@ impl Projections {
     /// the last.
     pub async fn events(&self, filter: EventFilter) -> Result<Vec<(Cursor, CloudEvent)>, Error> {
         let after = filter.after.clone().within(&self.shared.store.origin)?;
-        self.query(move |db| page(db, &filter, after.clone())).await
+        self.query_in(filter.team.as_ref().map(TeamName::slot), move |db| page(db, &filter, after.clone())).await
     }
 
     /// The cursor after every event so far.

@@ -22,13 +22,13 @@ impl Projections {
     /// In the order in which they were accepted.
     pub async fn execs(&self, agent: &AgentId) -> Result<Vec<ExecView>, Error> {
         let agent = agent.clone();
-        self.query(move |db| db.documents("SELECT exec FROM execs WHERE agent = ? ORDER BY sequence", [agent.as_str()]))
-            .await
+        let sql = "SELECT exec FROM execs WHERE agent = ? ORDER BY sequence";
+        self.query_in(Some(agent.slot()), move |db| db.documents(sql, [agent.as_str()])).await
     }
 
     pub async fn exec(&self, agent: &AgentId, exec: &TaskId) -> Result<Option<ExecView>, Error> {
         let (agent, exec) = (agent.clone(), exec.clone());
-        self.query(move |db| by_id(db, &agent, &exec)).await
+        self.query_in(Some(agent.slot()), move |db| by_id(db, &agent, &exec)).await
     }
 }
 

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Raise it when the stored JSON changes, or what an event does to it.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 const SCHEMA: &str = include_str!("schema.sql");
 
 /// No commit waits for the disk. Only checkpoints do, once in 16 MiB, so that a power cut can make
@@ -22,6 +22,9 @@ const SETTINGS: &str = "
     PRAGMA synchronous = NORMAL;
     PRAGMA wal_autocheckpoint = 4096;
     PRAGMA journal_size_limit = 33554432;";
+
+/// Ids are random, so inserts land all over the indexes: 32 MiB keeps their inner pages at hand.
+const WRITER_SETTINGS: &str = "PRAGMA cache_size = -32768; PRAGMA temp_store = MEMORY;";
 
 /// The journal that a file is a cache of.
 pub struct Origin {
@@ -37,13 +40,21 @@ pub struct Mark {
     pub events: u64,
 }
 
+impl Mark {
+    fn of((position, records, events): (u64, u64, u64)) -> Self {
+        Self { position: Position(position), records, events }
+    }
+}
+
 /// One for each partition, in order.
 pub fn marks(db: &Connection) -> Outcome<Vec<Mark>> {
     let rows = db.rows("SELECT position, records, events FROM partitions ORDER BY part", [])?;
-    Ok(rows
-        .into_iter()
-        .map(|(position, records, events)| Mark { position: Position(position), records, events })
-        .collect())
+    Ok(rows.into_iter().map(Mark::of).collect())
+}
+
+pub fn mark(db: &Connection, partition: u16) -> Outcome<Mark> {
+    let rows = db.rows("SELECT position, records, events FROM partitions WHERE part = ?", [partition])?;
+    rows.into_iter().map(Mark::of).next().ok_or_else(|| Fault::Unusable(format!("it lacks partition {partition}")))
 }
 
 pub fn connect(path: &Path) -> Outcome<Connection> {
@@ -57,6 +68,7 @@ pub fn connect(path: &Path) -> Outcome<Connection> {
 /// Opens the file, and makes its tables if it is new.
 pub fn prepare(path: &Path, origin: &Origin) -> Outcome<Connection> {
     let db = connect(path)?;
+    db.execute_batch(WRITER_SETTINGS)?;
     if definitions(&db)?.is_empty() {
         create(&db, origin)?;
     }

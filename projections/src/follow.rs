@@ -3,7 +3,7 @@
 use std::{
     sync::Arc,
     thread::{self, Thread},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use godel_events::Error;
@@ -13,13 +13,20 @@ use crate::{
     Shared,
     apply::{Applied, apply},
     fault::{Fault, Outcome},
+    progress::Generation,
     publish,
-    store::Generation,
 };
 
 /// How soon an idle follower notices that the file has been discarded or closed.
 const IDLE: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(500);
+/// Between the transactions of all followers together, on average, unless a query is waiting. Each
+/// rewrites a page of every index, however few records it holds.
+const PACE: Duration = Duration::from_millis(4);
+/// How many transactions a follower may make at once after a lull, so that a quiet node has no delay.
+const BURST: u32 = 64;
+/// A transaction of this many has paid its way, and there may be a backlog behind it.
+const ENOUGH_RECORDS: usize = 100;
 
 pub struct Followers {
     shared: Arc<Shared>,
@@ -38,6 +45,7 @@ impl Followers {
                 partition,
                 trusts_file: is_new,
                 aim: following.committed,
+                pace: Pace { interval: PACE * u32::from(journal.partitions()), paid_up_at: Instant::now() },
             };
             let spawned = thread::Builder::new().name(format!("project-{partition}")).spawn(|| follower.run());
             followers.threads.push(spawned.map_err(|cause| Error::io("start a thread", &cause))?.thread().clone());
@@ -45,8 +53,8 @@ impl Followers {
         Ok(followers)
     }
 
-    /// Cuts short the pause after a failure.
-    pub fn retry_now(&self, partition: u16) {
+    /// Cuts short its pause, whether that is for its pace or after a failure.
+    pub fn hurry(&self, partition: u16) {
         self.threads.get(usize::from(partition)).into_iter().for_each(Thread::unpark);
     }
 
@@ -72,6 +80,7 @@ struct Follower {
     trusts_file: bool,
     /// What had been committed when the current attempt began.
     aim: Position,
+    pace: Pace,
 }
 
 impl Follower {
@@ -93,7 +102,10 @@ impl Follower {
                         tracing::error!(self.partition, "the read models cannot follow the journal: {fault}");
                     }
                     self.shared.store.note_stall(self.partition, Some((fault, self.aim)));
-                    thread::park_timeout(RETRY);
+                    // A commit during the attempt found no stall, so it hurried nobody.
+                    if self.shared.store.following(self.partition).is_some_and(|now| now.committed == self.aim) {
+                        thread::park_timeout(RETRY);
+                    }
                 }
             }
         }
@@ -111,15 +123,20 @@ impl Follower {
                 return Ok(());
             }
             let batch = reader.next(IDLE)?;
-            if batch.next == reached {
-                if progress.partitions[usize::from(self.partition)].stalled.is_some() {
-                    shared.store.note_stall(self.partition, None);
+            let following = &progress.partitions[usize::from(self.partition)];
+            if !batch.records.is_empty() {
+                let applied = shared.store.write(generation, self.partition, |db| apply(db, self.partition, &batch))?;
+                let is_news = reached >= following.history_ends;
+                self.announce(
+                    applied,
+                    is_news && shared.store.following(self.partition).is_some_and(|now| now.leading),
+                );
+                if batch.records.len() < ENOUGH_RECORDS {
+                    thread::park_timeout(self.pace.pause(Instant::now()));
                 }
-                continue;
+            } else if batch.next != reached || following.stalled.is_some() {
+                shared.store.skip(generation, self.partition, batch.next);
             }
-            let applied = shared.store.write(generation, self.partition, |db| apply(db, self.partition, &batch))?;
-            let following = &shared.store.progress().partitions[usize::from(self.partition)];
-            self.announce(applied, following.leading && reached >= following.history_ends);
             reached = batch.next;
         }
     }
@@ -131,5 +148,34 @@ impl Follower {
         if is_news {
             applied.timings.iter().for_each(publish::record);
         }
+    }
+}
+
+/// A token bucket, kept as the time at which it will be full again.
+struct Pace {
+    interval: Duration,
+    paid_up_at: Instant,
+}
+
+impl Pace {
+    /// How long to let records gather after a transaction. Being hurried runs up no debt.
+    fn pause(&mut self, now: Instant) -> Duration {
+        let allowance = self.interval * BURST;
+        self.paid_up_at = self.paid_up_at.clamp(now, now + allowance) + self.interval;
+        (self.paid_up_at - now).saturating_sub(allowance)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_burst_is_free_and_no_pause_is_longer_than_the_interval() {
+        let now = Instant::now();
+        let mut pace = Pace { interval: PACE, paid_up_at: now };
+        assert!((0..BURST).all(|_| pace.pause(now).is_zero()));
+        assert!((0..1000).all(|_| pace.pause(now) == PACE));
+        assert!(pace.pause(now + PACE * 2).is_zero());
     }
 }

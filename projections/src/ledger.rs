@@ -137,7 +137,7 @@ impl Projections {
         {
             return Err(Error::invalid("to", format_args!("{to} is before `from`, {from}; swap them")));
         }
-        self.query(move |db| {
+        self.query_in(query.team.as_ref().map(TeamName::slot), move |db| {
             let mut ledger = Ledger { db, query: &query, sums: BTreeMap::new() };
             ledger.add_settled()?;
             ledger.add_accrued(now)?;

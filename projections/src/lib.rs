@@ -3,10 +3,12 @@
 //! # Guarantees
 //! - A query sees all that was in the journal at open, and all that [`Projections::committed`] was
 //!   told of. If that takes more than five seconds, it fails with `unavailable`.
+//! - A query about one team waits for that team's partition alone.
 //! - The file is a cache. One that is missing, damaged or not of this journal is rebuilt.
 //!
 //! # Caveats
-//! While the disk is too full to write to, queries answer from what was written before.
+//! While the disk is too full to write to, queries answer from what was written before. Under load,
+//! records that no query waits for are gathered for a few milliseconds, so watchers wake that much later.
 
 mod agent;
 mod agents;
@@ -21,8 +23,11 @@ mod follow;
 mod health;
 mod keys;
 mod ledger;
+mod progress;
 mod publish;
+mod query;
 mod redis_board;
+mod scrape;
 mod sql;
 mod store;
 mod teams;
@@ -30,10 +35,11 @@ mod teams;
 mod tests;
 mod watch;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc};
 
 use godel_events::Error;
 use godel_journal::{Journal, Position};
+use tokio::sync::Semaphore;
 
 pub use agent::AgentView;
 pub use agents::AgentFilter;
@@ -48,7 +54,12 @@ pub use redis_board::RedisBoard;
 pub use teams::{Balance, BudgetView, TeamView};
 pub use watch::AgentWatch;
 
-use crate::{balances::ChangedTeams, follow::Followers, store::Store, watch::Watchers};
+use crate::{
+    balances::ChangedTeams,
+    follow::Followers,
+    store::{READERS, Store},
+    watch::Watchers,
+};
 
 /// The most agents or events that one query returns.
 pub const MAX_PAGE: usize = 1000;
@@ -66,6 +77,7 @@ struct Shared {
     watchers: Watchers,
     changed_teams: ChangedTeams,
     health: Arc<dyn HealthBoard>,
+    turns_to_read: Arc<Semaphore>,
     /// Two audits might be given the same scratch file.
     turn_to_audit: Arc<tokio::sync::Mutex<()>>,
 }
@@ -83,6 +95,7 @@ impl Projections {
             watchers: Watchers::default(),
             changed_teams: ChangedTeams::default(),
             health,
+            turns_to_read: Arc::new(Semaphore::new(READERS)),
             turn_to_audit: Arc::default(),
         });
         let followers = Arc::new(Followers::start(&shared, &journal)?);
@@ -93,23 +106,14 @@ impl Projections {
     /// Call it after each commit and before any reply. It does not block.
     pub fn committed(&self, partition: u16, position: Position) {
         self.shared.store.expect(partition, position);
-        self.followers.retry_now(partition);
+        if self.shared.store.following(partition).is_some_and(|following| following.stalled.is_some()) {
+            self.followers.hurry(partition);
+        }
     }
 
     /// Only a partition's leader publishes its teams' metrics and balances. At first it leads them all.
     pub fn set_leading(&self, partition: u16, leading: bool) {
         self.shared.store.set_leading(partition, leading);
-    }
-
-    /// Waits until each partition, in order, has been applied up to its position, and says whether it
-    /// has. No other query waits for these positions, so they may be ones that never come.
-    pub async fn reach(&self, positions: &[Position], patience: Duration) -> bool {
-        self.shared.store.reach(positions, patience).await
-    }
-
-    /// The wait that every query begins with, for a check of readiness.
-    pub async fn caught_up(&self) -> Result<(), Error> {
-        self.shared.store.caught_up().await.map(drop)
     }
 
     /// Lets go of the file once the queries under way have finished. Later ones get `unavailable`.

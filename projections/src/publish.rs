@@ -1,20 +1,15 @@
 //! The metrics that docs/metrics.md lists. All but the histograms are set afresh at each scrape.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
-use godel_events::{AgentState, EndReason, Error, Exit, ExitReason, Money, Span, TeamName, Timestamp, Usage};
+use godel_events::{AgentState, EndReason, Error, Exit, ExitReason, Money, Span, Timestamp, Usage};
 use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
 use metrics_exporter_prometheus::PrometheusBuilder;
-use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AgentView, BudgetView, HealthBoard, Projections, agents,
-    fault::Outcome,
-    file,
-    sql::{Json, Statements, Text},
-    store::Progress,
-    teams,
+    AgentView, BudgetView, Projections,
+    scrape::{Fleet, Scrape},
 };
 
 const START_UP: &str = "godel_agent_startup_seconds";
@@ -88,7 +83,12 @@ impl Projections {
         describe_histogram!(START_UP, "From an agent's request to its first start");
         describe_histogram!(EXEC, "From a command's acceptance to its end");
         let shared = self.shared.clone();
-        self.query(move |db| Scrape::read(db, &shared.store.progress(), &*shared.health, now)).await
+        let scrape = self.query(move |db| Scrape::read(db, &shared, now)).await?;
+        // Prometheus sees no increase in a series that begins at 1.
+        for runtime in &scrape.runtimes {
+            drop([START_UP, EXEC].map(|name| histogram!(name, "runtime" => runtime.clone())));
+        }
+        Ok(scrape)
     }
 
     fn publish(&self, scrape: Result<Scrape, Error>) -> Result<(), Error> {
@@ -100,11 +100,11 @@ impl Projections {
         gauge!("godel_projection_stalled").set(flag(partitions.iter().any(|partition| partition.stalled.is_some())));
         self.shared.health.is_up().inspect(|is_up| gauge!("godel_redis_up").set(flag(*is_up)));
 
-        let Scrape { events, budgets, fleets } = scrape?;
+        let Scrape { events, budgets, fleets, .. } = scrape?;
         counter!("godel_events_applied_total").absolute(events);
-        budgets.iter().for_each(|(team, budget)| publish_budget(team, budget));
+        budgets.into_iter().for_each(|(team, budgets)| publish_budgets(team, &budgets));
         for ((team, runtime), fleet) in fleets {
-            let labels = [("team", team.to_string()), ("runtime", runtime)];
+            let labels = [("team", team), ("runtime", runtime)];
             fleet.publish_totals(&labels);
             fleet.publish_present(&labels);
         }
@@ -112,47 +112,9 @@ impl Projections {
     }
 }
 
-#[derive(Default)]
-struct Scrape {
-    events: u64,
-    budgets: Vec<(TeamName, BudgetView)>,
-    /// For every pair that has ever had an agent, so that its gauges fall to zero.
-    fleets: BTreeMap<(TeamName, String), Fleet>,
-}
-
-impl Scrape {
-    fn read(db: &Connection, progress: &Progress, health: &dyn HealthBoard, now: Timestamp) -> Outcome<Self> {
-        let is_ours = |team: &TeamName| progress.partitions[progress.partition_of(team)].is_published();
-        let mut scrape = Self { events: file::marks(db)?.iter().map(|mark| mark.events).sum(), ..Self::default() };
-        for (Text(team), runtime, Json(tally), word, total) in db.rows("SELECT * FROM tallies", [])? {
-            if is_ours(&team) {
-                scrape.fleets.entry((team, runtime)).or_default().tallies.insert((tally, word), total);
-            }
-        }
-        for (name, (team, live)) in teams::all(db)?.into_iter().filter(|(name, _)| is_ours(name)) {
-            scrape.budgets.push((name.clone(), teams::budget(db, &name, &team, &live, now)?));
-            for agent in agents::views(live, health, now) {
-                scrape.fleets.entry((name.clone(), agent.runtime.clone())).or_default().live.push(agent);
-            }
-        }
-        Ok(scrape)
-    }
-}
-
-/// A team's agents on one runtime.
-#[derive(Default)]
-struct Fleet {
-    tallies: BTreeMap<(Tally, String), u64>,
-    live: Vec<AgentView>,
-}
-
 type Labels = [(&'static str, String)];
 
 impl Fleet {
-    fn total(&self, tally: Tally, word: &str) -> u64 {
-        self.tallies.get(&(tally, word.into())).copied().unwrap_or_default()
-    }
-
     /// Zeros too: Prometheus sees no increase in a series that begins at 1.
     fn publish_totals(&self, labels: &Labels) {
         counter!("godel_agents_requested_total", labels).absolute(self.total(Tally::Requests, ""));
@@ -188,15 +150,16 @@ impl Fleet {
     }
 }
 
-fn publish_budget(team: &TeamName, budget: &BudgetView) {
-    let labels = &[("team", team.to_string())];
-    let dollars = |amount: Money| amount.nanos() as f64 / 1e9;
-    gauge!("godel_budget_limited", labels).set(flag(budget.limit.is_some()));
-    gauge!("godel_budget_limit_dollars", labels).set(dollars(budget.limit.unwrap_or_default()));
-    gauge!("godel_budget_spent_dollars", labels).set(dollars(budget.spent));
-    gauge!("godel_budget_held_dollars", labels).set(dollars(budget.held));
-    gauge!("godel_budget_accrued_dollars", labels).set(dollars(budget.accrued));
-    gauge!("godel_budget_exhausted", labels).set(flag(budget.exhausted));
+fn publish_budgets(team: String, budgets: &[BudgetView]) {
+    let labels = &[("team", team)];
+    let count = |is: fn(&BudgetView) -> bool| budgets.iter().filter(|budget| is(budget)).count() as f64;
+    let dollars = |of: fn(&BudgetView) -> Money| budgets.iter().map(of).sum::<Money>().nanos() as f64 / 1e9;
+    gauge!("godel_budget_limited", labels).set(count(|budget| budget.limit.is_some()));
+    gauge!("godel_budget_limit_dollars", labels).set(dollars(|budget| budget.limit.unwrap_or_default()));
+    gauge!("godel_budget_spent_dollars", labels).set(dollars(|budget| budget.spent));
+    gauge!("godel_budget_held_dollars", labels).set(dollars(|budget| budget.held));
+    gauge!("godel_budget_accrued_dollars", labels).set(dollars(|budget| budget.accrued));
+    gauge!("godel_budget_exhausted", labels).set(count(|budget| budget.exhausted));
 }
 
 fn with(labels: &Labels, name: &'static str, value: &str) -> Vec<(&'static str, String)> {

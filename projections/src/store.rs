@@ -2,87 +2,32 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError, RwLock},
-    time::Duration,
+    sync::{Mutex, PoisonError, RwLock},
 };
 
-use godel_events::{Code, Error, TeamName};
 use godel_journal::{Journal, Position};
 use rusqlite::Connection;
-use tokio::{
-    sync::{Semaphore, watch},
-    time::timeout,
-};
+use tokio::sync::watch;
 
 use crate::{
-    Projections,
     fault::{Fault, Outcome},
     file::{self, Mark, Origin},
+    progress::{Following, Generation, Progress},
 };
 
-const READERS: usize = 4;
-const PATIENCE: Duration = Duration::from_secs(5);
+pub const READERS: usize = 4;
 
 pub struct Store {
     path: PathBuf,
     pub origin: Origin,
     /// Empty between a file's removal and its making, and after closing.
     connections: RwLock<Option<Connections>>,
-    turns_to_read: Arc<Semaphore>,
     progress: watch::Sender<Progress>,
 }
 
 struct Connections {
     writer: Mutex<Connection>,
     readers: Mutex<Vec<Connection>>,
-}
-
-/// Counts the files that have been discarded, so that nobody takes a new one for the one they waited for.
-pub type Generation = u64;
-
-#[derive(Clone, Default)]
-pub struct Progress {
-    pub generation: Generation,
-    pub closed: bool,
-    /// Whether there is a file to read.
-    ready: bool,
-    pub partitions: Vec<Following>,
-}
-
-#[derive(Clone, Default)]
-pub struct Following {
-    pub committed: Position,
-    pub applied: Position,
-    /// Records up to here were in the journal before the file was opened, so they are not news.
-    pub history_ends: Position,
-    pub leading: bool,
-    /// Why the last attempt failed, and what had been committed when it began.
-    pub stalled: Option<(Fault, Position)>,
-}
-
-impl Following {
-    /// Whether this node speaks for the partition. Totals that are out of date would seem to have fallen.
-    pub fn is_published(&self) -> bool {
-        let is_stuck = self.stalled.is_some() && self.applied < self.committed;
-        self.leading && self.applied >= self.history_ends && !is_stuck
-    }
-
-    /// Queries wait until the next file shows all that the last one did.
-    fn start_again(&mut self) {
-        let applied = std::mem::take(&mut self.applied);
-        (self.committed, self.history_ends) = (self.committed.max(applied), self.history_ends.max(applied));
-    }
-
-    /// A full disk excuses only what was tried, or a read would miss a write just after room was made.
-    fn has_dealt_with(&self, wanted: Position) -> bool {
-        self.applied >= wanted || matches!(self.stalled, Some((Fault::Full, tried)) if tried >= wanted)
-    }
-}
-
-impl Progress {
-    pub fn partition_of(&self, team: &TeamName) -> usize {
-        usize::from(team.slot()) % self.partitions.len()
-    }
 }
 
 impl Store {
@@ -96,7 +41,6 @@ impl Store {
             path: path.into(),
             origin: Origin { journal: journal.id().into(), partitions: journal.partitions() },
             connections: RwLock::default(),
-            turns_to_read: Arc::new(Semaphore::new(READERS)),
             progress: watch::Sender::new(Progress { partitions: partitions.clone(), ..Progress::default() }),
         };
         store.connect()?;
@@ -167,6 +111,14 @@ impl Store {
         self.progress.borrow().clone()
     }
 
+    pub fn following(&self, partition: u16) -> Option<Following> {
+        self.progress.borrow().partitions.get(usize::from(partition)).cloned()
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Progress> {
+        self.progress.subscribe()
+    }
+
     pub fn expect(&self, partition: u16, position: Position) {
         // Wakes nobody: those who wait have already noted what they wait for.
         self.progress.send_if_modified(|progress| {
@@ -185,35 +137,18 @@ impl Store {
         });
     }
 
-    pub async fn reach(&self, positions: &[Position], patience: Duration) -> bool {
-        let mut changes = self.progress.subscribe();
-        let done = changes.wait_for(|progress| {
-            let mut partitions = progress.partitions.iter().zip(positions);
-            progress.closed || partitions.all(|(partition, wanted)| partition.applied >= *wanted)
-        });
-        matches!(timeout(patience, done).await, Ok(Ok(progress)) if !progress.closed)
-    }
-
     pub fn note_stall(&self, partition: u16, stalled: Option<(Fault, Position)>) {
         self.progress.send_modify(|progress| progress.partitions[usize::from(partition)].stalled = stalled);
     }
 
-    pub async fn caught_up(&self) -> Result<Generation, Error> {
-        let mut changes = self.progress.subscribe();
-        let wanted: Vec<_> = changes.borrow().partitions.iter().map(|partition| partition.committed).collect();
-        let done = changes.wait_for(|progress| {
-            let mut partitions = progress.partitions.iter().zip(&wanted);
-            progress.closed || progress.ready && partitions.all(|(partition, wanted)| partition.has_dealt_with(*wanted))
+    /// Passes over a stretch that holds no records. The file need not know, since reading it again is harmless.
+    pub fn skip(&self, generation: Generation, partition: u16, position: Position) {
+        self.progress.send_modify(|progress| {
+            if progress.generation == generation {
+                let partition = &mut progress.partitions[usize::from(partition)];
+                (partition.applied, partition.stalled) = (position, None);
+            }
         });
-        let problem = match timeout(PATIENCE, done).await {
-            Ok(Ok(progress)) if !progress.closed => return Ok(progress.generation),
-            Ok(_) => "the node is shutting down".into(),
-            Err(_) => match self.progress().partitions.into_iter().find_map(|partition| partition.stalled) {
-                Some((fault, _)) => format!("the read models cannot follow the journal: {fault}"),
-                None => "the read models are catching up with the journal; try again shortly".into(),
-            },
-        };
-        Err(Error::new(Code::Unavailable, problem))
     }
 
     /// Runs `change` in one transaction. It returns where that leaves the partition.
@@ -263,37 +198,4 @@ pub fn in_transaction<T>(db: &Connection, work: impl FnOnce(&Connection) -> Outc
     let result = work(&transaction)?;
     transaction.commit()?;
     Ok(result)
-}
-
-impl Projections {
-    /// Runs `query` off the runtime, on one snapshot that has caught up. If it finds the file
-    /// damaged, it runs once more on the rebuilt one.
-    pub(crate) async fn query<T, Q>(&self, query: Q) -> Result<T, Error>
-    where
-        T: Send + 'static,
-        Q: Fn(&Connection) -> Outcome<T> + Send + Sync + 'static,
-    {
-        let query = Arc::new(query);
-        match self.attempt(query.clone()).await {
-            Err(Fault::Replaced) => Ok(self.attempt(query).await?),
-            other => Ok(other?),
-        }
-    }
-
-    async fn attempt<T, Q>(&self, query: Arc<Q>) -> Outcome<T>
-    where
-        T: Send + 'static,
-        Q: Fn(&Connection) -> Outcome<T> + Send + Sync + 'static,
-    {
-        let shared = self.shared.clone();
-        let generation = shared.store.caught_up().await?;
-        let Ok(Ok(turn)) = timeout(PATIENCE, shared.store.turns_to_read.clone().acquire_owned()).await else {
-            return Err(Error::new(Code::Overloaded, "too many queries are running; try again shortly").into());
-        };
-        let reading = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            shared.store.read(generation, &*query)
-        });
-        reading.await.map_err(Error::internal)?
-    }
 }

@@ -65,6 +65,8 @@ pub struct Balance {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Team {
     pub sequence: u64,
+    /// Of its first event, among those of its partition.
+    pub first_ordinal: Option<u64>,
     pub settings: TeamSettings,
     pub last_stop: Option<Threshold>,
     pub spent_total: Money,
@@ -73,7 +75,7 @@ pub struct Team {
 impl Projections {
     pub async fn team(&self, name: &TeamName, now: Timestamp) -> Result<Option<TeamView>, Error> {
         let name = name.clone();
-        self.query(move |db| {
+        self.query_in(Some(name.slot()), move |db| {
             let team = by_name(db, &name)?.or_else(|| name.is_default().then(Team::default));
             let team = team.filter(|_| !name.is_system());
             team.map(|team| view(db, name.clone(), team, &agents::live(db, Some(&name))?, now)).transpose()

@@ -1,8 +1,10 @@
 //! A real journal that the tests write records to, and the projections that follow it.
 
 mod agents;
+mod leading;
 mod money;
 mod recovery;
+mod redis;
 mod scrape;
 mod stream;
 
@@ -43,7 +45,7 @@ type Told = (&'static str, Value);
 fn requested(spec: Value) -> Told {
     let usual = json!({
         "resources": { "cpu": 0.5, "memory": "1Gi", "pids": 64 },
-        "timeout": "10m", "grace": "5s", "restart": "never", "labels": {}, "outputs": [],
+        "node": "n1", "timeout": "10m", "grace": "5s", "restart": "never", "labels": {}, "outputs": [],
     });
     let runtime = spec.get("runtime").cloned().unwrap_or("worktree".into());
     let offer = json!({ "runtime": runtime, "isolation": "namespace", "price": { "cpu_hour": 0, "gib_hour": RATE } });
