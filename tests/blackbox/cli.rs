@@ -25,8 +25,8 @@ fn the_first_command_runs_and_shows_in_events_and_costs() {
     assert_eq!(events.of("exec.finished")[0]["data"]["exit_code"], 0);
 
     assert_mentions(&godel.call("costs").ok(), &["default", &format!("${cost}")]);
-    // One core and one GiB at the default price cost 18.5 nano-dollars a microsecond.
-    assert_eq!(agent["cost"].money(), Money::from_nanos(agent["ran"].span().millis() * 18_500));
+    // One core and one GiB at the default price cost 18,500 nano-dollars a second.
+    assert_eq!(agent["cost"].money(), Money::from_nanos(agent["ran"].span().millis() * 18_500 / 1000));
     assert_eq!((events.charged(), events.charged() > Money::ZERO), (agent["cost"].money(), true));
 }
 

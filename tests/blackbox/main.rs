@@ -4,4 +4,17 @@
 
 mod harness;
 
+mod api;
+mod budgets;
 mod cli;
+mod copy;
+mod crashes;
+mod hosts;
+mod input;
+mod isolation;
+mod keys;
+mod lifecycle;
+mod limits;
+mod node;
+mod output;
+mod repo;

@@ -208,3 +208,29 @@ impl Drop for Ground {
 fn is_keeper(process: &Process) -> bool {
     process.name == "godel-keeper"
 }
+
+#[test]
+fn a_test_that_fails_with_its_node_dead_leaves_nothing() {
+    let godel = Godel::new();
+    let agents =
+        ["--disk 16Mi", "--isolation none"].map(|flags| godel.detach(flags, "setsid sleep 300 & echo up; wait"));
+    for agent in &agents {
+        godel.call(format!("logs -f {agent}")).start().prints("up");
+        godel.call(format!("pause {agent}")).ok();
+    }
+    if host::is_root() {
+        godel.on_host("mkdir disk; mount -t tmpfs tmpfs disk").ok();
+    }
+    godel.kill_nodes();
+    let (home, processes, cgroups) = (godel.ground.0.clone(), godel.ground.processes(), godel.ground.cgroups());
+    assert!(agents.iter().flat_map(|agent| host::workload(agent)).filter(|it| processes.contains(it)).count() == 4);
+
+    let failing = move || {
+        let _godel = godel;
+        panic!("on purpose");
+    };
+    thread::spawn(failing).join().unwrap_err();
+    assert!(processes.iter().all(|process| Process::with(process.pid).is_none()));
+    assert!(!home.exists() && !cgroups.iter().any(|cgroup| cgroup.exists()) && host::mounts_under(&home).is_empty());
+    wait_until("the loop device to go", || host::loop_devices(&agents[0]).is_empty());
+}

@@ -1,7 +1,7 @@
 //! What the tests are written with.
 //!
 //! A test makes a [`Godel`], which is an installation in a temporary folder, and calls its [`Cli`].
-//! For HTTP it starts a [`Server`], which hands out an [`Api`] or a remote [`Cli`] for any key.
+//! For HTTP it starts a [`server::Server`], which hands out an [`Api`] or a remote [`Cli`] for any key.
 
 mod api;
 mod call;
@@ -20,9 +20,9 @@ use std::{
 
 pub use api::Api;
 pub use cli::Cli;
+use godel_events::Span;
 pub use history::{Fields, History};
 pub use installation::Godel;
-pub use server::Server;
 
 /// Only a hang takes this long, however loaded the machine is.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -51,6 +51,13 @@ fn poll<T>(patience: Duration, mut look: impl FnMut() -> Option<T>) -> Option<T>
         }
         thread::sleep((began.elapsed() / 8).clamp(Duration::from_millis(2), Duration::from_millis(200)));
     }
+}
+
+/// For a test that has to get somewhere before a timeout. `attempt` says whether it did, and gets
+/// twice the time if not.
+#[track_caller]
+pub fn given_enough_time(attempt: impl FnMut(Span) -> bool) {
+    assert!([1, 2, 4, 8, 16, 32].map(Span::from_secs).into_iter().any(attempt), "no timeout was long enough");
 }
 
 /// Does `work` for each item on a thread of its own, and keeps the order.
