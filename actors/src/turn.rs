@@ -138,7 +138,7 @@ async fn ask_agent(
     command: AgentCommand,
     now: Timestamp,
 ) -> Result<Result<Accepted, Error>, Lost> {
-    let not_found = Error::new(Code::NotFound, format_args!("team {team} has no live agent {id}"));
+    let not_found = Error::no_live_agent(team, &id);
     if !cast.has_agent(&id) {
         return Ok(Err(not_found));
     }

@@ -5,7 +5,7 @@ use std::{fmt, io};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::text::words;
+use crate::{AgentId, TeamName, text::words};
 
 words! {
     /// What went wrong, for programs. The spellings are stable.
@@ -51,6 +51,11 @@ impl Error {
 
     pub fn internal(cause: impl fmt::Display) -> Self {
         Self::new(Code::Internal, cause)
+    }
+
+    /// All that the actors know of an agent that has ended, or that never was.
+    pub fn no_live_agent(team: &TeamName, agent: &AgentId) -> Self {
+        Self::new(Code::NotFound, format_args!("team {team} has no live agent {agent}"))
     }
 
     /// A failure of the node's own storage while `doing` something.

@@ -72,13 +72,6 @@ impl Projections {
         page.handle().render()
     }
 
-    #[deprecated(
-        note = "a team's series would outlive its partition's move; serve `telemetry.render() + &render_metrics(now).await`"
-    )]
-    pub async fn publish_metrics(&self, now: Timestamp) -> Result<(), Error> {
-        self.publish(self.scrape(now).await)
-    }
-
     async fn scrape(&self, now: Timestamp) -> Result<Scrape, Error> {
         describe_histogram!(START_UP, "From an agent's request to its first start");
         describe_histogram!(EXEC, "From a command's acceptance to its end");

@@ -51,6 +51,24 @@ impl Blobs {
         Self { store }
     }
 
+    /// A folder's path, or a `file://` URI.
+    pub fn at(uri: &str) -> Result<Self, Error> {
+        Self::in_folder(std::path::Path::new(uri.strip_prefix("file://").unwrap_or(uri)))
+    }
+
+    /// Tells stores apart, however they are reached. Whoever asks first mints it.
+    pub async fn id(&self) -> Result<String, Error> {
+        let (path, doing) = (Path::from("store.id"), "read the blob store's id");
+        if self.read(&path, doing).await?.is_none() {
+            let minted = hex::encode(rand::random::<[u8; 8]>());
+            match self.store.put_opts(&path, minted.into(), object_store::PutMode::Create.into()).await {
+                Ok(_) | Err(object_store::Error::AlreadyExists { .. }) => {}
+                Err(cause) => return Err(store_error("write to the blob store", &cause)),
+            }
+        }
+        Ok(String::from_utf8_lossy(&self.read(&path, doing).await?.unwrap_or_default()).into())
+    }
+
     /// Makes the folder if there is none, for its owner only.
     pub fn in_folder(folder: &std::path::Path) -> Result<Self, Error> {
         let doing = format!("open the blob store in {}", folder.display());

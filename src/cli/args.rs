@@ -147,6 +147,18 @@ pub enum Verb {
         /// Port 0 picks a free one [default: 127.0.0.1:7420] [env: GODEL_LISTEN]
         #[arg(long, value_name = "ADDR")]
         listen: Option<String>,
+        /// Be one node of a cluster, with its journal on these brokers [env: GODEL_KAFKA]
+        #[arg(long, value_name = "BROKERS")]
+        kafka: Option<String>,
+        /// Share live health and balances there [env: GODEL_REDIS]
+        #[arg(long, value_name = "URL")]
+        redis: Option<String>,
+        /// Keep output and files there, not in the data folder [env: GODEL_BLOBS]
+        #[arg(long, value_name = "URI")]
+        blobs: Option<String>,
+        /// Where the other nodes reach this one [default: its address] [env: GODEL_ADVERTISE]
+        #[arg(long, value_name = "URL")]
+        advertise: Option<String>,
         #[arg(long, hide = true)]
         background: bool,
     },

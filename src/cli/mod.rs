@@ -107,8 +107,10 @@ fn execute(Cli { verb, common }: Cli) -> anyhow::Result<u8> {
         return Err(Usage("--json: this verb prints bytes as they are, and has no JSON form".into()).into());
     }
     match verb {
-        Verb::Serve { listen, background: false } => serve::foreground(&Flags { listen, ..common.flags() }).map(|()| 0),
-        Verb::Serve { listen, background: true } => serve::background(&Flags { listen, ..common.flags() }).map(|()| 0),
+        Verb::Serve { listen, kafka, redis, blobs, advertise, background } => {
+            let flags = Flags { listen, kafka, redis, blobs, advertise, ..common.flags() };
+            if background { serve::background(&flags) } else { serve::foreground(&flags) }.map(|()| 0)
+        }
         verb => {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             let outcome = runtime.block_on(perform(verb, &Session::new(common)));
@@ -160,7 +162,7 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
 
 impl Common {
     fn flags(&self) -> Flags {
-        Flags { data_dir: self.data_dir.clone(), config: self.config.clone(), listen: None }
+        Flags { data_dir: self.data_dir.clone(), config: self.config.clone(), ..Flags::default() }
     }
 }
 

@@ -53,6 +53,11 @@ pub fn background(flags: &Flags) -> anyhow::Result<()> {
     let outcome = run(async move {
         let started = async {
             let config = Config::load(flags.clone())?;
+            let fix = "start it with `godel serve`, or set GODEL_URL to one that runs";
+            anyhow::ensure!(
+                config.sharing.kafka.is_none(),
+                "a node of a cluster is not started in the background; {fix}"
+            );
             let address = config.listen;
             Server::start(config, address, true).await
         };
@@ -102,7 +107,11 @@ impl Server {
             None => None,
         };
         let unix = Socket::bind(&socket).with_context(|| format!("cannot listen on {}", socket.display()))?;
-        let url = tcp.as_ref().map(TcpListener::local_addr).transpose()?.map(|bound| format!("http://{bound}"));
+        let bound = tcp.as_ref().map(TcpListener::local_addr).transpose()?;
+        if let Some(bound) = bound {
+            node.join(reachable_url(bound)).await?;
+        }
+        let url = bound.map(|bound| format!("http://{bound}"));
         if let Some(url) = &url {
             print::line(format_args!("listening on {url}")).ok();
         }
@@ -120,6 +129,8 @@ impl Server {
                 () = app.stopping.cancelled() => "it was asked to",
                 reason = unneeded(&app, &unix, idle_exit) => reason,
             };
+            // While it still serves, so that nothing that it has in hand is dropped.
+            app.node.leave().await;
             app.stopping.cancel();
             tracing::info!("the node stops, because {reason}");
         };
@@ -127,6 +138,13 @@ impl Server {
         drop(unix);
         app.node.shutdown().await;
     }
+}
+
+fn reachable_url(bound: SocketAddr) -> String {
+    if bound.ip().is_unspecified() {
+        return format!("http://{}:{}", rustix::system::uname().nodename().to_string_lossy(), bound.port());
+    }
+    format!("http://{bound}")
 }
 
 /// Resolves, with the reason, when a background node should exit.

@@ -89,7 +89,9 @@ impl Local {
         let binary = binary_id();
         let suits = |node: &NodeInfo| {
             let digest = if node.process.background { self.config.digest() } else { self.foreground_config().digest() };
-            node.status.config == digest && node.process.binary == binary
+            // A cluster's nodes are set up by their operator, and a call without a file asks nothing of them.
+            let brings_nothing = !node.status.nodes.is_empty() && self.config_file.is_none();
+            (node.status.config == digest || brings_nothing) && node.process.binary == binary
         };
         let (turn, node) = self.settle(|node| suits(node) || !node.process.background).await?;
         let notice = node.filter(|node| !suits(node)).map(|node| {

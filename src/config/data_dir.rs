@@ -29,6 +29,11 @@ impl DataDir {
         self.0.join("node.log")
     }
 
+    /// Exists once the folder's history is in Kafka.
+    pub fn cluster_mark(&self) -> PathBuf {
+        self.0.join("cluster")
+    }
+
     pub fn create(&self) -> anyhow::Result<()> {
         create_private(&self.0)
     }

@@ -10,7 +10,7 @@ use godel_events::{Cpu, Money, Price, Resources, Size, Span, TeamName};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::Address;
+use super::{Address, Kafka};
 
 const HIGHEST_PRICE: Money = Money::from_nanos(10_000 * 1_000_000_000);
 
@@ -23,6 +23,11 @@ pub(super) struct File {
     pub health_interval: Option<Span>,
     pub keep_output: Option<Size>,
     pub host_roots: Vec<PathBuf>,
+    pub redis: Option<String>,
+    pub blobs: Option<String>,
+    pub advertise: Option<String>,
+    pub host_lost_after: Option<Span>,
+    pub kafka: Kafka,
     pub defaults: Defaults,
     pub providers: IndexMap<String, Runtime>,
 }
@@ -72,11 +77,14 @@ impl File {
         let bytes = fs::read(path).with_context(unreadable)?;
         let mut file = Self::parse(&bytes).with_context(|| path.display().to_string())?;
         let folder = path::absolute(path)?.with_file_name("");
-        for named in file.data_dir.iter_mut().chain(&mut file.host_roots) {
+        for named in file.data_dir.iter_mut().chain(&mut file.host_roots).chain(file.kafka.paths()) {
             *named = match (named.strip_prefix("~"), env::home_dir()) {
                 (Ok(rest), Some(home)) => home.join(rest),
                 _ => folder.join(&named),
             };
+        }
+        if let Some(blobs) = file.blobs.as_mut().filter(|blobs| !blobs.contains("://")) {
+            *blobs = folder.join(&blobs).display().to_string();
         }
         Ok(file)
     }

@@ -2,6 +2,7 @@
 
 mod data_dir;
 mod file;
+mod kafka;
 
 use std::{
     env,
@@ -17,13 +18,17 @@ pub use file::{Defaults, Runtime, RuntimeKind};
 use godel_events::{Size, Span};
 use serde::Serialize;
 
-use self::file::File;
+use self::{file::File, kafka::Kafka};
 
 #[derive(Clone, Debug, Default)]
 pub struct Flags {
     pub data_dir: Option<PathBuf>,
     pub config: Option<PathBuf>,
     pub listen: Option<String>,
+    pub kafka: Option<String>,
+    pub redis: Option<String>,
+    pub blobs: Option<String>,
+    pub advertise: Option<String>,
 }
 
 #[derive(Clone, Serialize)]
@@ -43,6 +48,21 @@ pub struct Config {
     pub runtimes: Vec<(String, Runtime)>,
     /// Takes the place of the one in the data folder.
     pub installation_key: Option<[u8; 32]>,
+    #[serde(skip)]
+    pub sharing: Sharing,
+}
+
+/// What a node shares with others.
+#[derive(Clone)]
+pub struct Sharing {
+    pub kafka: Option<Kafka>,
+    pub redis: Option<String>,
+    /// The blob store, if it is not the one in the data folder.
+    pub blobs: Option<String>,
+    /// The URL at which the other nodes reach this one.
+    pub advertise: Option<String>,
+    /// How long a node may be silent before its agents fail.
+    pub host_lost_after: Span,
 }
 
 impl Config {
@@ -56,7 +76,16 @@ impl Config {
             Some(flag) => Some(flag.parse().map_err(|problem| anyhow!("--listen: {problem}"))?),
             None => variable("GODEL_LISTEN")?.or(file.listen),
         };
+        let sharing = Sharing {
+            kafka: file.kafka.resolve(flags.kafka)?,
+            redis: flags.redis.or(variable("GODEL_REDIS")?).or(file.redis),
+            blobs: flags.blobs.or(variable("GODEL_BLOBS")?).or(file.blobs).map(absolute_if_path).transpose()?,
+            advertise: flags.advertise.or(variable("GODEL_ADVERTISE")?).or(file.advertise).map(url).transpose()?,
+            host_lost_after: variable("GODEL_HOST_LOST_AFTER")?.or(file.host_lost_after).unwrap_or(Span::MINUTE * 5),
+        };
+        ensure!(sharing.host_lost_after >= Span::from_secs(5), "host_lost_after: use 5s or more, such as 5m");
         let config = Self {
+            sharing,
             data_dir: DataDir::at(path::absolute(data_dir.map_or_else(default_data_dir, Ok)?)?),
             listen: listen.map(|Address(address)| address),
             idle_exit: variable("GODEL_IDLE_EXIT")?.or(file.idle_exit).unwrap_or(Span::MINUTE * 5),
@@ -78,7 +107,12 @@ impl Config {
 
     /// Tells whether a running node has these settings.
     pub fn digest(&self) -> String {
-        blake3::hash(&serde_json::to_vec(self).unwrap_or_default()).to_hex()[..16].into()
+        // A caller need not know how a node reaches its cluster.
+        let Sharing { kafka, redis, blobs, .. } = &self.sharing;
+        let on_its_own =
+            kafka.is_none().then_some((redis, blobs)).filter(|(redis, blobs)| redis.is_some() || blobs.is_some());
+        let settings = Self { installation_key: self.installation_key.filter(|_| kafka.is_none()), ..self.clone() };
+        blake3::hash(&serde_json::to_vec(&(settings, on_its_own)).unwrap_or_default()).to_hex()[..16].into()
     }
 }
 
@@ -116,6 +150,18 @@ impl FromStr for InstallationKey {
         let key = hex::decode(text.trim()).ok().and_then(|bytes| bytes.try_into().ok());
         key.map(Self).ok_or("expected 64 hex digits, such as `openssl rand -hex 32` prints")
     }
+}
+
+fn url(text: String) -> anyhow::Result<String> {
+    let whole = if text.contains("://") { text.clone() } else { format!("http://{text}") };
+    let url =
+        reqwest::Url::parse(&whole).ok().filter(|url| matches!(url.scheme(), "http" | "https") && url.path() == "/");
+    let problem = || format!("advertise: `{text}` is not a node's URL; use one such as http://node1:7420");
+    Ok(url.with_context(problem)?.origin().ascii_serialization())
+}
+
+fn absolute_if_path(uri: String) -> anyhow::Result<String> {
+    Ok(if uri.contains("://") { uri } else { path::absolute(uri)?.display().to_string() })
 }
 
 /// An empty variable counts as unset.

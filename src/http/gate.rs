@@ -56,9 +56,10 @@ pub async fn gate(State(app): State<App>, Extension(peer): Extension<Peer>, requ
 
 async fn admit(app: &App, peer: Peer, mut request: Request, next: Next) -> Result<Response, Error> {
     let key_revoked = app.key_revoked.subscribe();
-    let (caller, secret) = match peer {
-        Peer::Owner => (Caller::admin(), None),
-        Peer::Anyone => {
+    let (caller, secret) = match (peer, another_node(app, &request)) {
+        (_, Some(caller)) => (caller?, None),
+        (Peer::Owner, None) => (Caller::admin(), None),
+        (Peer::Anyone, None) => {
             let secret = bearer(request.headers())?;
             (app.node.authenticate(&secret).await?, Some(secret))
         }
@@ -82,6 +83,11 @@ async fn admit(app: &App, peer: Peer, mut request: Request, next: Next) -> Resul
         response.headers_mut().insert(header::TRAILER, ERROR_TRAILER.into());
     }
     Ok(response.map(|body| supervised(body, dismissal, busy, takes_trailers)))
+}
+
+fn another_node(app: &App, request: &Request) -> Option<Result<Caller, Error>> {
+    let (credentials, path) = (request.headers().get(header::AUTHORIZATION)?, request.uri().path_and_query()?);
+    app.node.peers()?.recognise(credentials, request.method(), path.as_str())
 }
 
 fn bearer(headers: &HeaderMap) -> Result<String, Error> {

@@ -4,7 +4,7 @@ use axum::{
     Json, Router,
     http::{Method, StatusCode, Uri},
     middleware,
-    routing::get,
+    routing::{get, post},
 };
 use godel_events::{Code, Error, request::Request};
 use serde_json::Value;
@@ -17,12 +17,14 @@ use super::{
     failure::{Answer, Failure},
     files, gate, logs,
     openapi::Api,
-    teams,
+    relay, teams,
 };
 
 pub fn router(app: App) -> Router {
     api()
         .router
+        .route_layer(middleware::from_fn_with_state(app.clone(), relay::relay))
+        .route(relay::PEER_COMMANDS, post(relay::take_command))
         .method_not_allowed_fallback(wrong_method)
         .fallback(no_route)
         .layer(middleware::from_fn_with_state(app.clone(), gate::gate))

@@ -1,21 +1,21 @@
 //! Completes answers with what the actors do not have: stored bytes, and agents that have ended.
 
 use base64::prelude::*;
-use godel_events::{AgentId, Answer, Blob, Code, Error, TaskId, TeamName, request::Action};
+use godel_events::{AgentId, Answer, Blob, Code, Error, TaskId, TeamName};
 use godel_projections::AgentView;
 use godel_providers::Head;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Node, now};
+use super::{Caller, Node};
 
 const MAX_INLINE_OUTPUT_BYTES: usize = 64 << 10;
 const MAX_INLINE_FILE_BYTES: u64 = 512 << 10;
 
 impl Node {
-    pub(super) async fn with_content(&self, team: &TeamName, action: &Action, mut result: Value) -> Answer {
-        match action {
-            Action::Run(_) | Action::Exec(_) => {
+    pub(super) async fn with_content(&self, team: &TeamName, kind: &str, mut result: Value) -> Answer {
+        match kind {
+            "agent.run" | "agent.exec" => {
                 let head = match (AgentId::deserialize(&result["agent"]), TaskId::deserialize(&result["exec"])) {
                     (Ok(agent), Ok(exec)) => self.outputs.head(team, &agent, &exec, MAX_INLINE_OUTPUT_BYTES).await?,
                     _ => Head { stdout: Vec::new(), stderr: Vec::new(), truncated: false },
@@ -24,7 +24,7 @@ impl Node {
                 inline(&mut result, "stderr", &head.stderr);
                 result["truncated"] = head.truncated.into();
             }
-            Action::ReadFile(_) => {
+            "file.read" => {
                 let blob = Blob::deserialize(&result).map_err(Error::internal)?;
                 result["truncated"] = (blob.bytes > MAX_INLINE_FILE_BYTES).into();
                 if blob.bytes <= MAX_INLINE_FILE_BYTES {
@@ -36,24 +36,22 @@ impl Node {
         Ok(result)
     }
 
-    /// Stopping an agent that has ended, or pulling its work, has nothing left to do. `None` if it
-    /// has not ended.
-    pub(super) async fn answer_for_ended(&self, action: &Action, agent: &AgentView) -> Option<Answer> {
-        let agent = self.projections.agent(None, &agent.id.clone().into(), now()).await.ok()??;
-        let AgentView {
-            id, state, reason, message, exec, exit_code, cost, ran, usage, branch, outputs, warnings, ..
-        } = &agent;
-        state.has_ended().then(|| match action {
-            Action::Stop(_) => Ok(json!({
+    /// Stopping an agent that has ended, or pulling its work, has nothing left to do.
+    pub(super) async fn answer_for_ended(&self, team: &TeamName, kind: &str, id: &AgentId) -> Answer {
+        self.catch_up().await?;
+        let agent = self.find_agent(&Caller::admin(), Some(team.clone()), &id.clone().into()).await?;
+        let AgentView { state, reason, message, exec, exit_code, cost, ran, usage, branch, outputs, warnings, .. } =
+            &agent;
+        match kind {
+            _ if !state.has_ended() => Err(Error::no_live_agent(team, id)),
+            "agent.stop" => Ok(json!({
                 "agent": id, "state": state, "reason": reason, "message": message, "exec": exec, "exit_code": exit_code,
                 "cost": cost, "ran": ran, "usage": usage, "branch": branch, "outputs": outputs, "warnings": warnings,
             })),
-            Action::Pull(_) if branch.is_some() => Ok(json!({ "agent": id, "branch": branch })),
-            Action::Pull(_) => {
-                Err(Error::new(Code::Conflict, format_args!("agent {id} has ended, and left no branch")))
-            }
+            "agent.pull" if branch.is_some() => Ok(json!({ "agent": id, "branch": branch })),
+            "agent.pull" => Err(Error::new(Code::Conflict, format_args!("agent {id} has ended, and left no branch"))),
             _ => Err(has_ended(&agent)),
-        })
+        }
     }
 }
 

@@ -5,11 +5,10 @@ use std::{collections::BTreeMap, path::Path};
 
 use base64::prelude::*;
 use godel_events::{
-    AgentCommand, AgentId, Answer, Code, Command, CommandId, Envelope, Error, Exec, Header, Isolation, Key, KeyCommand,
-    KeyId, Reply, Spawn, Spec, Stdin, Task, TaskId, TeamName, TeamPatch, Work,
+    AgentCommand, AgentId, AgentName, Answer, Code, Command, CommandId, Envelope, Error, Exec, Header, Isolation, Key,
+    KeyCommand, KeyId, Reply, Spawn, Spec, Stdin, Task, TaskId, TeamName, TeamPatch, Work,
     request::{self, Action, Launch, Request},
 };
-use godel_projections::AgentView;
 
 use super::{
     Caller, Node,
@@ -18,10 +17,15 @@ use super::{
 };
 
 /// A request that may go ahead.
+pub(super) struct Admitted {
+    pub envelope: Envelope,
+    /// Of a new key. It is in no record, so only the first reply can have it.
+    secret: Option<(KeyId, String)>,
+}
+
 struct Prepared {
     team: TeamName,
     command: Command,
-    /// Of a new key. It is in no record, so only the first reply can have it.
     secret: Option<(KeyId, String)>,
 }
 
@@ -35,42 +39,66 @@ impl Node {
         Reply::new(Some(id), request.team, answer)
     }
 
-    /// Fills in the request's team as soon as that is known.
-    async fn carry_out(&self, caller: &Caller, id: &CommandId, request: &mut Request, wait: bool) -> Answer {
-        request.check()?;
-        request.team = caller.scope(request.team.clone())?;
-        let agent = match request.action.agent() {
-            Some(name) => Some(self.find_agent(caller, request.team.clone(), name).await?),
-            None => None,
-        };
-        let Prepared { team, command, secret } = self.prepare(caller, request, agent.as_ref()).await?;
-        request.team = if team.is_system() { request.team.take() } else { Some(team.clone()) };
+    /// For a command that another node has admitted. It is passed on no further.
+    pub async fn submit_as_leader(&self, envelope: Envelope, wait: bool) -> Answer {
+        self.router.partition_of(&envelope.team).submit(envelope, wait).await
+    }
 
-        let header = Header {
-            id: id.clone(),
-            kind: request.action.kind().into(),
-            fingerprint: self
-                .sealer
-                .fingerprint(&serde_json::to_vec(&(&request.team, &request.action)).unwrap_or_default()),
-            traceparent: request.traceparent.clone(),
-        };
-        let envelope =
-            Envelope { team: team.clone(), principal: caller.principal.clone(), header: Some(header), command };
-        let mut result = match (self.partition.submit(envelope, wait).await, agent) {
-            (Err(error), Some(agent)) if error.code == Code::NotFound => {
-                return self.answer_for_ended(&request.action, &agent).await.unwrap_or(Err(error));
+    async fn carry_out(&self, caller: &Caller, id: &CommandId, request: &mut Request, wait: bool) -> Answer {
+        let Admitted { envelope, secret } = self.admit(caller, id, request).await?;
+        let (team, kind) = (envelope.team.clone(), request.action.kind());
+        let agent = if let Command::Agent(agent, _) = &envelope.command { Some(agent.clone()) } else { None };
+        let mut result = match (self.router.submit(envelope, wait).await, agent) {
+            (Err(error), Some(agent)) if error == Error::no_live_agent(&team, &agent) => {
+                return self.answer_for_ended(&team, kind, &agent).await;
             }
             (answer, _) => answer?,
         };
         if let Some((_, secret)) = secret.filter(|(key, _)| result["id"] == key.as_str()) {
             result["key"] = secret.into();
         }
-        if wait { self.with_content(&team, &request.action, result).await } else { Ok(result) }
+        if wait { self.with_content(&team, kind, result).await } else { Ok(result) }
     }
 
-    async fn prepare(&self, caller: &Caller, request: &Request, agent: Option<&AgentView>) -> Result<Prepared, Error> {
-        let team =
-            agent.map(|agent| &agent.team).or(request.team.as_ref()).cloned().unwrap_or_else(TeamName::default_team);
+    /// Fills in the request's team as soon as that is known.
+    pub(super) async fn admit(
+        &self,
+        caller: &Caller,
+        id: &CommandId,
+        request: &mut Request,
+    ) -> Result<Admitted, Error> {
+        request.check()?;
+        request.team = caller.scope(request.team.clone())?;
+        let agent = match request.action.agent() {
+            Some(name) => Some(self.resolve(caller, &mut request.team, name).await?),
+            None => None,
+        };
+        let Prepared { team, command, secret } = self.prepare(caller, request, agent).await?;
+        request.team = if team.is_system() { request.team.take() } else { Some(team.clone()) };
+        let asked = serde_json::to_vec(&(&request.team, &request.action)).map_err(Error::internal)?;
+        let header = Header {
+            id: id.clone(),
+            kind: request.action.kind().into(),
+            fingerprint: self.sealer.fingerprint(&asked),
+            traceparent: request.traceparent.clone(),
+        };
+        let envelope = Envelope { team, principal: caller.principal.clone(), header: Some(header), command };
+        Ok(Admitted { envelope, secret })
+    }
+
+    /// A team and an id need no look-up: the actors know whether they belong together.
+    async fn resolve(&self, caller: &Caller, team: &mut Option<TeamName>, name: &AgentName) -> Result<AgentId, Error> {
+        if let (Some(_), Ok(id)) = (&team, name.as_str().parse()) {
+            return Ok(id);
+        }
+        self.catch_up().await?;
+        let agent = self.find_agent(caller, team.clone(), name).await?;
+        *team = Some(agent.team);
+        Ok(agent.id)
+    }
+
+    async fn prepare(&self, caller: &Caller, request: &Request, agent: Option<AgentId>) -> Result<Prepared, Error> {
+        let team = request.team.clone().unwrap_or_else(TeamName::default_team);
         let task = |work| AgentCommand::Perform(Task { id: TaskId::mint(rand::random()), work });
         let for_team = |command| Ok(Prepared { team: team.clone(), command, secret: None });
         let command = match &request.action {
@@ -88,7 +116,7 @@ impl Node {
             Action::Extend(extend) => AgentCommand::Extend { by: extend.by },
         };
         let agent = agent.ok_or_else(|| Error::invalid("data.agent", "expected an agent's id or name"))?;
-        for_team(Command::Agent(agent.id.clone(), command))
+        for_team(Command::Agent(agent, command))
     }
 
     async fn spawn(&self, caller: &Caller, team: &TeamName, launch: &Launch) -> Result<Command, Error> {
@@ -199,6 +227,7 @@ impl Node {
         name: Option<String>,
     ) -> Result<Prepared, Error> {
         caller.require_admin("create keys")?;
+        self.catch_up().await?;
         if let Some(team) = &team
             && self.projections.team(team, now()).await?.is_none()
         {
@@ -212,6 +241,7 @@ impl Node {
 
     async fn revoke_key(&self, caller: &Caller, id: &KeyId) -> Result<Prepared, Error> {
         caller.require_admin("revoke keys")?;
+        self.catch_up().await?;
         if !self.projections.keys().await?.iter().any(|key| key.id == *id) {
             return Err(Error::new(Code::NotFound, format_args!("there is no key {id}; see `godel key ls`")));
         }

@@ -1,21 +1,30 @@
-//! A node: the journal, its partition, the projections and the providers, wired together.
+//! A node: the journal, its partitions, the projections and the providers, wired together.
 
 mod access;
 mod answer;
+mod cluster;
 mod gateway;
 mod identity;
+mod router;
 mod sandboxes;
+mod storage;
 mod telemetry;
 mod verify;
 mod wiring;
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::SystemTime};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::SystemTime,
+};
 
 pub use access::Caller;
-use anyhow::{Context, bail};
-use godel_actors::Partition;
+use anyhow::bail;
+use futures_util::future::join_all;
+use godel_actors::{Partition, Role};
 use godel_events::{Code, Offer, Timestamp};
-use godel_journal::{Journal, SqliteJournal};
+use godel_journal::Journal;
 use godel_projections::{AgentFilter, AgentView, Projections};
 use godel_providers::{
     Blobs, Outputs, Performer, Provider, Reconciler, Repos, Sealer, Site, Worktree, WorktreeSettings,
@@ -23,10 +32,14 @@ use godel_providers::{
 pub use identity::AlreadyRunning;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tokio::{sync::mpsc, task::block_in_place};
 pub use verify::Verification;
 
 use self::{
+    cluster::{Cluster, Directory, Introduction, Peers},
     identity::Identity,
+    router::Router,
+    storage::Storage,
     telemetry::Telemetry,
     wiring::{Consequences, Control},
 };
@@ -40,8 +53,10 @@ pub struct Node {
     identity: Identity,
     started_at: Timestamp,
     journal: Arc<dyn Journal>,
-    partition: Arc<Partition>,
-    checkpoints: PathBuf,
+    router: Arc<Router>,
+    cluster: Option<Cluster>,
+    /// The folder of all that can be rebuilt from the journal.
+    cache: PathBuf,
     reconciler: Reconciler,
     /// Of all runtimes, best first.
     offers: Vec<Offer>,
@@ -61,23 +76,34 @@ pub struct NodeStatus {
     /// Whether it takes commands.
     pub ready: bool,
     pub runtimes: Vec<String>,
+    /// Of the journal.
+    pub partitions: u16,
+    /// The partitions whose commands it takes.
+    pub leads: Vec<u16>,
+    /// The URLs of a cluster's live nodes, by id.
+    pub nodes: BTreeMap<String, String>,
 }
 
 impl Node {
+    /// In a cluster, it leads nothing until it has [joined](Self::join).
     pub async fn start(config: Config) -> anyhow::Result<Arc<Self>> {
         let identity = Identity::claim(&config)?;
         let telemetry = Telemetry::install();
-        let (data_dir, cache) = (&config.data_dir, config.data_dir.folder("cache")?);
-        let journal_path = data_dir.folder("journal")?.join("journal.db");
-        let journal =
-            SqliteJournal::open(&journal_path).with_context(|| format!("cannot open {}", journal_path.display()))?;
-        let journal: Arc<dyn Journal> = Arc::new(journal);
-        let projections = Projections::open(&cache.join("views.db"), journal.clone())?;
-
-        let blobs = Blobs::in_folder(&data_dir.folder("blobs")?)?;
+        let Storage { journal, kafka, projections, blobs } = block_in_place(|| Storage::open(&config))?;
         let (outputs, sealer) =
             (Outputs::new(blobs.clone(), config.keep_output), Sealer::new(identity.installation_key));
-        let repos = Repos::open(data_dir.folder("repos")?, blobs.clone())?;
+        let (replies_due, replies) = mpsc::unbounded_channel();
+        let (mut cluster, mut peers) = (None, None);
+        if let Some(kafka) = kafka {
+            let introduction =
+                Introduction { installation: sealer.fingerprint(b"installation"), blobs: blobs.id().await? };
+            let directory = block_in_place(|| Directory::open(&kafka, identity.id.clone(), introduction))?;
+            (0..kafka.partitions()).for_each(|partition| projections.set_leading(partition, false));
+            peers = Some(Peers::new(directory.clone(), &identity.installation_key)?);
+            cluster = Some(Cluster::new(kafka, directory, replies));
+        }
+
+        let repos = Repos::open(config.data_dir.folder("repos")?, blobs.clone())?;
         let providers = open_providers(&config, &identity.id)?;
         let offers = config.runtimes.iter().flat_map(|(name, _)| providers[name].offers()).collect();
         let control = Arc::new(Control::new(projections.clone()));
@@ -91,55 +117,68 @@ impl Node {
             health_interval: config.health_interval.into(),
         });
 
-        let checkpoints = cache.join("checkpoint-0.db");
-        let consequences = Consequences { projections: projections.clone(), reconciler: reconciler.clone() };
-        let partition = Arc::new(Partition::start(
-            journal.clone(),
-            0,
-            checkpoints.clone(),
-            Arc::new(consequences),
-            godel_actors::Role::Leader,
-        ));
-        control.connect(partition.clone());
-        match partition.ready().await {
-            // It can still be read from, and takes commands again as soon as there is room.
-            Err(error) if error.code == Code::StorageFull => {}
-            ready => ready?,
-        }
-        if let Some((agent, runtime)) = reconciler.stranded() {
-            bail!("agent {agent} is alive on the runtime `{runtime}`; keep [providers.{runtime}] until it has ended");
-        }
-        Ok(Arc::new(Self {
+        let (cache, is_alone) = (config.data_dir.folder("cache")?, cluster.is_none());
+        let consequences =
+            Consequences { projections: projections.clone(), reconciler: reconciler.clone(), replies_due, is_alone };
+        let (effects, role) = (Arc::new(consequences), if is_alone { Role::Leader } else { Role::Follower });
+        let start =
+            |number| Partition::start(journal.clone(), number, checkpoints(&cache, number), effects.clone(), role);
+        let router = Arc::new(Router { partitions: (0..journal.partitions()).map(start).collect(), peers });
+        control.connect(router.clone());
+        let started_at = now();
+        let node = Self {
             projections,
             outputs,
             blobs,
             config,
             identity,
-            started_at: now(),
+            started_at,
             journal,
-            partition,
-            checkpoints,
+            router,
+            cluster,
+            cache,
             reconciler,
             offers,
             sealer,
             telemetry,
-        }))
+        };
+        node.recovered().await.map(|()| Arc::new(node))
+    }
+
+    async fn recovered(&self) -> anyhow::Result<()> {
+        for partition in &self.router.partitions {
+            match partition.ready().await {
+                // It can still be read from, and takes commands again as soon as there is room.
+                Err(error) if error.code == Code::StorageFull => {}
+                ready => ready?,
+            }
+        }
+        if let Some((agent, runtime)) = self.reconciler.stranded() {
+            bail!("agent {agent} is alive on the runtime `{runtime}`; keep [providers.{runtime}] until it has ended");
+        }
+        Ok(())
     }
 
     /// Agents live on, until their leases end.
     pub async fn shutdown(&self) {
         self.reconciler.close().await;
-        self.partition.close().await;
+        // A writer that waits for an absent broker is fenced by the next one, so it is not waited for.
+        let closed = join_all(self.router.partitions.iter().map(Partition::close));
+        tokio::time::timeout(std::time::Duration::from_secs(10), closed).await.ok();
         self.projections.close();
     }
 
+    pub fn id(&self) -> &str {
+        &self.identity.id
+    }
+
     pub fn is_ready(&self) -> bool {
-        self.partition.is_ready()
+        self.router.partitions.iter().all(Partition::is_ready)
     }
 
     /// Whether no agent is alive.
     pub async fn is_idle(&self) -> bool {
-        self.partition.ready().await.is_ok() && self.reconciler.is_idle()
+        self.is_ready() && self.reconciler.is_idle()
     }
 
     pub fn status(&self) -> NodeStatus {
@@ -152,15 +191,24 @@ impl Node {
             started_at: self.started_at,
             ready: self.is_ready(),
             runtimes: self.config.runtimes.iter().map(|(name, _)| name.clone()).collect(),
+            partitions: self.journal.partitions(),
+            leads: (0..)
+                .zip(&self.router.partitions)
+                .filter_map(|(number, partition)| partition.term().and(Some(number)))
+                .collect(),
+            nodes: self.cluster.as_ref().map(|cluster| cluster.directory().alive()).unwrap_or_default(),
         }
     }
 
     pub async fn render_metrics(&self) -> String {
-        if let Err(error) = self.projections.publish_metrics(now()).await {
-            tracing::warn!(%error, "some metrics are out of date");
-        }
-        metrics::gauge!("godel_ready").set(u8::from(self.is_ready()));
-        self.telemetry.render()
+        let NodeStatus { ready, partitions, leads, nodes, .. } = self.status();
+        let count = |items: usize| u32::try_from(items).unwrap_or(u32::MAX);
+        metrics::gauge!("godel_ready").set(u8::from(ready));
+        metrics::gauge!("godel_partitions").set(partitions);
+        metrics::gauge!("godel_partitions_led").set(count(leads.len()));
+        metrics::gauge!("godel_nodes_alive").set(count(nodes.len().max(1)));
+        metrics::counter!("godel_partition_rebuilds_total").increment(0);
+        self.telemetry.render() + &self.projections.render_metrics(now()).await
     }
 
     async fn live_agents(&self) -> Result<Vec<AgentView>, godel_events::Error> {
@@ -191,6 +239,10 @@ fn open_providers(config: &Config, node: &str) -> anyhow::Result<BTreeMap<String
         providers.insert(name.clone(), provider);
     }
     Ok(providers)
+}
+
+fn checkpoints(cache: &Path, partition: u16) -> PathBuf {
+    cache.join(format!("checkpoint-{partition}.db"))
 }
 
 fn now() -> Timestamp {

@@ -6,21 +6,34 @@ use futures_util::{StreamExt, stream};
 use godel_events::{AgentCommand, AgentState, Code, Copied, Envelope, Error};
 use godel_projections::{AgentView, Health};
 use godel_providers::{ByteStream, Guest};
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Caller, Node, answer::has_ended, now};
 
 const USAGE_PATIENCE: Duration = Duration::from_secs(2);
+const ORDER_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Node {
     /// Waits while the agent starts.
     pub async fn guest(&self, agent: &AgentView) -> Result<Guest, Error> {
-        if agent.state.has_ended() { Err(has_ended(agent)) } else { self.reconciler.guest(&agent.id).await }
+        let (began, mut agent) = (Instant::now(), agent.clone());
+        while !agent.state.has_ended() {
+            // The read models can hear of an agent, or of its end, a moment before or after its keeper.
+            match self.reconciler.guest(&agent.id).await {
+                Err(_) if began.elapsed() < ORDER_PATIENCE => sleep(Duration::from_millis(5)).await,
+                guest => return guest,
+            }
+            agent = self.find_agent(&Caller::admin(), None, &agent.id.into()).await?;
+        }
+        Err(has_ended(&agent))
     }
 
     /// Leaves the last measurement standing if a new one takes too long.
     pub async fn refresh_usage(&self, agent: &AgentView) {
         if !matches!(agent.state, AgentState::Running | AgentState::Paused) {
+            return;
+        }
+        if self.peers().is_some() && agent.node.as_deref() != Some(self.id()) {
             return;
         }
         let measure = async { self.guest(agent).await.ok()?.usage().await.ok() };
@@ -46,8 +59,7 @@ impl Node {
     pub async fn note_copy(&self, caller: &Caller, agent: &AgentView, mut copied: Copied) {
         copied.path.truncate(copied.path.floor_char_boundary(4096));
         let note = Envelope::internal(agent.team.clone(), agent.id.clone(), AgentCommand::NoteCopy(copied));
-        if let Err(error) = self.partition.submit(Envelope { principal: caller.principal.clone(), ..note }, false).await
-        {
+        if let Err(error) = self.router.submit(Envelope { principal: caller.principal.clone(), ..note }, false).await {
             tracing::warn!(agent = %agent.id, %error, "a copy is missing from the journal");
         }
     }

@@ -1,20 +1,24 @@
-//! The loop between a partition and the providers: orders out, reports in.
+//! The loop between the partitions and the providers: orders out, reports in.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use godel_actors::{Effects, Partition};
-use godel_events::{AgentCommand, AgentId, Envelope, Error, Order, Report, TeamName, Usage};
+use godel_actors::Effects;
+use godel_events::{AgentCommand, AgentId, Envelope, Error, Order, OwedReply, Report, TeamName, Usage};
 use godel_journal::Position;
 use godel_projections::{Health, Projections};
 use godel_providers::{ControlPlane, Reconciler};
-use tokio::sync::SetOnce;
+use tokio::sync::{SetOnce, mpsc};
 
-use super::now;
+use super::{now, router::Router};
 
 pub(super) struct Consequences {
     pub projections: Projections,
     pub reconciler: Reconciler,
+    /// Bounded by the replies that the journal owes.
+    pub replies_due: mpsc::UnboundedSender<(TeamName, OwedReply)>,
+    /// On its own, a node looks after every agent, even if its id has changed.
+    pub is_alone: bool,
 }
 
 impl Effects for Consequences {
@@ -23,25 +27,29 @@ impl Effects for Consequences {
     }
 
     fn order(&self, order: Order) {
-        self.reconciler.order(order);
+        if self.is_alone || order.spec.node == self.reconciler.site().node {
+            self.reconciler.order(order);
+        }
     }
 
-    fn reply_due(&self, _: TeamName, _: godel_events::OwedReply) {}
+    fn reply_due(&self, team: TeamName, reply: OwedReply) {
+        self.replies_due.send((team, reply)).ok();
+    }
 }
 
 pub(super) struct Control {
-    /// It can give its first orders before it is known here.
-    partition: SetOnce<Arc<Partition>>,
+    /// Partitions can give their first orders before it is known here.
+    router: SetOnce<Arc<Router>>,
     projections: Projections,
 }
 
 impl Control {
     pub fn new(projections: Projections) -> Self {
-        Self { partition: SetOnce::new(), projections }
+        Self { router: SetOnce::new(), projections }
     }
 
-    pub fn connect(&self, partition: Arc<Partition>) {
-        self.partition.set(partition).ok();
+    pub fn connect(&self, router: Arc<Router>) {
+        self.router.set(router).ok();
     }
 }
 
@@ -49,7 +57,7 @@ impl Control {
 impl ControlPlane for Control {
     async fn report(&self, team: &TeamName, agent: &AgentId, report: Report) -> Result<(), Error> {
         let envelope = Envelope::internal(team.clone(), agent.clone(), AgentCommand::Report(report));
-        self.partition.wait().await.submit(envelope, false).await.map(drop)
+        self.router.wait().await.submit(envelope, false).await.map(drop)
     }
 
     fn note_health(&self, agent: &AgentId, healthy: bool, usage: Option<Usage>) {

@@ -203,6 +203,8 @@ impl<'a> Session<'a> {
         let (team, header) = (envelope.team.clone(), envelope.header.clone().ok_or(End::Panicked)?);
         let agent = if let Command::Agent(agent, _) = &envelope.command { Some(agent.clone()) } else { None };
         let Standing { first, last, has_effect } = self.decide(envelope, step).await?;
+        let outcome = first.as_ref().map_or_else(|refusal| refusal.code.as_str(), |_| "ok");
+        metrics::counter!("godel_commands_total", "type" => header.kind.clone(), "outcome" => outcome).increment(1);
         let may_have_ended = agent.is_some() && first.as_ref().is_err_and(|refusal| refusal.code == Code::NotFound);
         if has_effect || (may_have_ended && self.actors.has_team(&team)) {
             let owed = OwedReply { id: header.id, kind: header.kind, agent, answer: last };

@@ -34,10 +34,14 @@ impl Resources {
 }
 
 impl Request {
+    pub fn is_traceparent(text: &str) -> bool {
+        text.split('-').map(str::len).eq([2, 32, 16, 2]) && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
+    }
+
     pub fn check(&self) -> Result<(), Error> {
         let reserved = self.team.as_ref().is_some_and(|team| team.is_system());
         require(!reserved, "team", "`_system` is reserved; a team's name starts with a letter or digit")?;
-        let traced = self.traceparent.as_deref().is_none_or(is_traceparent);
+        let traced = self.traceparent.as_deref().is_none_or(Self::is_traceparent);
         require(
             traced,
             "traceparent",
@@ -149,10 +153,6 @@ fn check_path(field: &str, path: &str) -> Result<(), Error> {
 fn check_label(field: &str, text: &str) -> Result<(), Error> {
     let usable = text.len() <= MAX_LABEL_BYTES && !text.contains(char::is_control);
     require(usable, field, format_args!("expected up to {MAX_LABEL_BYTES} bytes of text without control characters"))
-}
-
-fn is_traceparent(text: &str) -> bool {
-    text.split('-').map(str::len).eq([2, 32, 16, 2]) && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
 }
 
 fn within<T: PartialOrd + Display>(field: &str, value: Option<T>, range: RangeInclusive<T>) -> Result<(), Error> {

@@ -26,7 +26,7 @@ const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// Whoever gives the orders.
 #[async_trait]
 pub trait ControlPlane: Send + Sync + 'static {
-    /// Returns once the report is committed, and any order that follows from it has been given.
+    /// Returns once the report is committed.
     async fn report(&self, team: &TeamName, agent: &AgentId, report: Report) -> Result<(), Error>;
 
     fn note_health(&self, agent: &AgentId, healthy: bool, usage: Option<Usage>);
@@ -111,6 +111,11 @@ impl Reconciler {
     /// An agent whose runtime is not among the providers, and that runtime.
     pub fn stranded(&self) -> Option<&(AgentId, String)> {
         self.stranded.get()
+    }
+
+    /// Those that have a keeper.
+    pub fn agents(&self) -> Vec<AgentId> {
+        self.keepers().keys().cloned().collect()
     }
 
     pub fn is_idle(&self) -> bool {

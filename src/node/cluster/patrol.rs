@@ -1,0 +1,86 @@
+//! Fails the agents of a host that is lost, and clears up after them if it comes back.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, stream};
+use godel_events::{AgentCommand, AgentId, Envelope, Error, Offer, Order, Price, Report, Resources, Span, Spec, Want};
+use godel_projections::AgentView;
+
+use crate::node::{Node, now};
+
+const LONGEST_ROUND: Duration = Duration::from_secs(30);
+const REPORTS_AT_ONCE: usize = 64;
+
+impl Node {
+    pub(super) async fn patrol(self: Arc<Self>) {
+        let lost_after = Duration::from(self.config.sharing.host_lost_after);
+        loop {
+            if let Err(error) = self.fail_lost_agents(lost_after).await.and(self.clear_up().await) {
+                tracing::warn!(%error, "cannot look for lost hosts");
+            }
+            tokio::time::sleep(LONGEST_ROUND.min(lost_after / 4)).await;
+        }
+    }
+
+    async fn fail_lost_agents(&self, lost_after: Duration) -> Result<(), Error> {
+        let Some(cluster) = &self.cluster else { return Ok(()) };
+        let fail = |agent: AgentView| async move {
+            let partition = self.router.partition_of(&agent.team);
+            let lost_since = agent.node.and_then(|node| cluster.directory.lost_since(&node, lost_after));
+            if let (Some(last_seen), Some(_)) = (lost_since, partition.term()) {
+                let report = AgentCommand::Report(Report::HostLost { last_seen });
+                partition.submit(Envelope::internal(agent.team, agent.id, report), false).await.ok();
+            }
+        };
+        stream::iter(self.live_agents().await?).for_each_concurrent(REPORTS_AT_ONCE, fail).await;
+        Ok(())
+    }
+
+    /// An agent that ended while this node was away gave it no last order, so one is made up.
+    async fn clear_up(&self) -> Result<(), Error> {
+        let mut here = BTreeSet::<AgentId>::from_iter(self.list_sandboxes().await?);
+        here.extend(self.reconciler.agents());
+        for agent in self.live_agents().await? {
+            here.remove(&agent.id);
+        }
+        for id in here {
+            let agent = self.projections.agent(None, &id.into(), now()).await?;
+            // One with a usage was wound up here, and has kept its files on purpose.
+            if let Some(agent) = agent.filter(|agent| agent.state.has_ended() && agent.usage.is_none()) {
+                self.reconciler.order(last_order(agent));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn last_order(agent: AgentView) -> Order {
+    let spec = Spec {
+        name: agent.name,
+        node: agent.node.unwrap_or_default(),
+        resources: Resources { cpu: agent.cpu, memory: agent.memory, pids: agent.pids, disk: agent.disk },
+        timeout: Span::ZERO,
+        grace: Span::ZERO,
+        restart: agent.restart,
+        budget: None,
+        labels: agent.labels,
+        env: None,
+        repo: agent.repo,
+        job: None,
+        outputs: Vec::new(),
+    };
+    let placement =
+        agent.enforcement.map(|enforcement| godel_events::Placement { node: spec.node.clone(), enforcement });
+    Order {
+        team: agent.team,
+        agent: agent.id,
+        sequence: u64::MAX,
+        incarnation: agent.incarnation,
+        spec: Arc::new(spec),
+        offer: Offer { runtime: agent.runtime, isolation: agent.isolation, price: Price::default() },
+        placement,
+        want: Want::Removed,
+        report_at: None,
+        tasks: Vec::new(),
+    }
+}
