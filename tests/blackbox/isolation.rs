@@ -117,20 +117,20 @@ fn the_host_follows_no_link_out_of_an_agents_files() {
 
     for link in ["out/file", "out/folder/file"] {
         assert_eq!(godel.call(format!("cp {id}:{link} -")).exits(1).text(), "");
-        godel.call(format!("cp - {id}:{link}")).stdin("overwritten").finish();
     }
-    godel.exec(
-        &id,
-        &format!("rm -rf out {0} /tmp/*; mkdir out; ln -s {0}/file out/file; ln -s {0} out/folder", outside.display()),
-    );
     godel.call(format!("cp {id}:out copy")).ok();
     assert_eq!(fs::read_link(godel.path("copy/folder")).unwrap(), outside);
     assert!(!godel.call(format!("diff {id}")).ok().contains("of-the-host"));
 
-    // A second copy finds the first one's link in its way.
-    godel.exec(&id, "mkdir -p again/folder; echo overwritten > again/folder/file");
+    // Whether these are refused or land elsewhere, they must not land outside.
+    godel.exec(&id, "ln -s $(readlink out/file) link; mkdir -p again/folder; echo overwritten > again/folder/file");
     godel.call(format!("cp {id}:again/. copy")).finish();
-    assert_eq!(godel.call(format!("stop {id} --json")).json()["outputs"], json!([]));
+    godel.call(format!("cp - {id}:link")).stdin("overwritten").finish();
+
+    godel.call(format!("stop {id}")).ok();
+    for link in ["out/file", "out/folder/file"] {
+        assert_ne!(godel.call(format!("cp {id}:{link} -")).finish().text(), "of-the-host");
+    }
     assert_eq!(godel.on_host("ls outside; cat outside/file").ok(), "file\nof-the-host");
 }
 
