@@ -36,7 +36,7 @@ impl Node {
         let ledger = self.projections.balances().await?.into_iter();
         let mut unmatched = BTreeMap::from_iter(ledger.map(|line| {
             let godel_projections::Balance { team, sequence, spent_total, held, live_agents } = line;
-            (team.clone(), Balance { team, sequence, spent_total, held, live_agents: live_agents as u64 })
+            (team.clone(), Balance { team, sequence, spent_total, held, live_agents })
         }));
         let (journal, cache) = (self.journal.clone(), self.cache.clone());
         let replay = move || {

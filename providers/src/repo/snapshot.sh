@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # Runs in a sandbox, and sends out a checkout's commits and working tree without changing it.
 #
 # It prints `head ID` if there is one, `tree ID`, `omitted PATH` for what it could not take, an empty
@@ -35,6 +36,7 @@ borrow_their_git() {
     [ -d "$theirs/objects" ] && [ -d "$theirs/refs" ] && [ -f "$theirs/HEAD" ] || exit $NO_GIT
     printf '%s\n' "$theirs/objects" >"$scratch/objects/info/alternates"
     cp "$theirs/HEAD" "$scratch/HEAD"
+    # shellcheck disable=SC2010 # Globbing is off, and git chose these names.
     for name in refs packed-refs shallow $(ls "$theirs" | grep '^sharedindex\.'); do
         [ ! -e "$theirs/$name" ] || ln -s "$theirs/$name" "$scratch/$name"
     done
@@ -114,7 +116,7 @@ echo "tree $tree"
 git ls-files --others --modified --exclude-standard | head -n 100 | sed 's/^/omitted /'
 echo
 {
-    printf '%s\n' "$tree" $head
+    printf '%s\n' "$tree" ${head:+"$head"}
     if has "$base"; then printf '^%s\n' "$base" "$base^{tree}"; fi
     if has "$given"; then printf '^%s\n' "$given"; fi
 } | git pack-objects --quiet --revs --stdout --delta-base-offset --missing=allow-any
