@@ -80,7 +80,7 @@ pub fn assert_mentions(text: &str, parts: &[&str]) {
 pub fn lacks(what: &str, has_it: bool) -> bool {
     if !has_it {
         assert!(env::var_os("CI").is_none(), "this test needs {what}");
-        writeln!(io::stderr(), "\nSKIPPED {}: it needs {what}", thread::current().name().unwrap_or("a test")).unwrap();
+        writeln!(io::stderr(), "\nSKIPPED {}: it needs {what}", thread::current().name().unwrap_or("a test")).ok();
     }
     !has_it
 }
