@@ -92,13 +92,20 @@ pub struct Quota {
 struct Look {
     bytes: u64,
     processes: Vec<Pid>,
-    spared: bool,
+    verdict: Verdict,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verdict {
+    Clear,
+    Spared,
+    Breach,
 }
 
 impl Disk {
     pub fn folder(top: OwnedFd, limit: Option<u64>) -> Self {
         let quota = limit.map(|limit| {
-            let last = Look { bytes: measure(&top), processes: Vec::new(), spared: false };
+            let last = Look { bytes: measure(&top), processes: Vec::new(), verdict: Verdict::Clear };
             Mutex::new(Quota { limit, next_look: Instant::now(), is_behind: false, last })
         });
         Self::Folder { top, quota }
@@ -140,13 +147,16 @@ impl Quota {
     fn is_breached(&mut self, bytes: u64, processes: &[Pid]) -> bool {
         let has_overgrown = bytes > self.limit.max(self.last.bytes);
         let has_lingered = processes.iter().any(|pid| self.last.processes.contains(pid));
-        let is_breached = match self.last.spared {
-            true => has_overgrown || has_lingered && bytes == self.last.bytes,
-            false => has_overgrown && has_lingered,
+        let verdict = match self.last.verdict {
+            // What grew since is the last of the killed processes' writing.
+            Verdict::Breach => Verdict::Clear,
+            Verdict::Spared if has_overgrown || has_lingered && bytes == self.last.bytes => Verdict::Breach,
+            _ if has_overgrown && has_lingered => Verdict::Breach,
+            _ if has_overgrown && !processes.is_empty() => Verdict::Spared,
+            _ => Verdict::Clear,
         };
-        let spared = has_overgrown && !is_breached && !processes.is_empty();
-        self.last = Look { bytes, processes: processes.into(), spared };
-        is_breached
+        self.last = Look { bytes, processes: processes.into(), verdict };
+        verdict == Verdict::Breach
     }
 }
 
@@ -160,7 +170,7 @@ mod tests {
 
     /// Each look is the bytes in use and the one process that runs. The limit is 100.
     fn breaches(looks: &[(u64, i32)]) -> Vec<bool> {
-        let last = Look { bytes: 0, processes: Vec::new(), spared: false };
+        let last = Look { bytes: 0, processes: Vec::new(), verdict: Verdict::Clear };
         let mut quota = Quota { limit: 100, next_look: Instant::now(), is_behind: false, last };
         looks.iter().map(|(bytes, pid)| quota.is_breached(*bytes, Pid::from_raw(*pid).as_slice())).collect()
     }
