@@ -27,6 +27,10 @@ pub const ERROR_TRAILER: HeaderName = HeaderName::from_static("godel-error");
 /// For a revocation that did not come through this API.
 const KEY_CHECK: Duration = Duration::from_secs(10);
 
+/// Marks a request for which the read models have caught up with the journal.
+#[derive(Clone, Copy)]
+pub struct CaughtUp;
+
 #[derive(Clone, Copy)]
 pub enum Peer {
     /// Of the data folder, since it came through the socket there.
@@ -37,6 +41,9 @@ pub enum Peer {
 pub async fn gate(State(app): State<App>, Extension(peer): Extension<Peer>, request: Request, next: Next) -> Response {
     let began = Instant::now();
     let route = request.extensions().get().map_or("unmatched", MatchedPath::as_str).to_owned();
+    let is_from_a_node = another_node(&app, &request).is_some_and(|caller| caller.is_ok());
+    let credentials = request.headers().get(header::AUTHORIZATION).filter(|_| is_from_a_node);
+    let proof = app.node.peers().zip(credentials).map(|(peers, credentials)| peers.proof(credentials));
     let mut response = if OPEN_ROUTES.contains(&route.as_str()) {
         next.run(request).await
     } else {
@@ -48,6 +55,7 @@ pub async fn gate(State(app): State<App>, Extension(peer): Extension<Peer>, requ
         *response.body_mut() = Json(Reply::new(None, None, Err(error))).into_response().into_body();
         response.headers_mut().remove(header::CONTENT_LENGTH);
     }
+    response.headers_mut().extend(proof);
     let status = response.status().as_str().to_owned();
     metrics::counter!("godel_http_requests_total", "route" => route.clone(), "status" => status).increment(1);
     metrics::histogram!("godel_http_request_seconds", "route" => route).record(began.elapsed());
@@ -61,6 +69,10 @@ async fn admit(app: &App, peer: Peer, mut request: Request, next: Next) -> Resul
         (Peer::Owner, None) => (Caller::admin(), None),
         (Peer::Anyone, None) => {
             let secret = bearer(request.headers())?;
+            // Another node may have made or revoked the key a moment ago.
+            if app.node.catch_up().await.is_ok() {
+                request.extensions_mut().insert(CaughtUp);
+            }
             (app.node.authenticate(&secret).await?, Some(secret))
         }
     };

@@ -17,8 +17,9 @@ use super::{
     API, App, ERROR_TRAILER,
     ask::{Ask, bounded},
     failure::{Answer, Failure},
+    gate::CaughtUp,
 };
-use crate::node::Caller;
+use crate::node::{Caller, Peers};
 
 /// Not part of the public API.
 pub const PEER_COMMANDS: &str = "/internal/v1/commands";
@@ -61,7 +62,10 @@ pub async fn relay(
     else {
         return Ok(next.run(request).await);
     };
-    app.node.catch_up().await?;
+    // Checking a key has caught up already.
+    if request.extensions().get::<CaughtUp>().is_none() {
+        app.node.catch_up().await?;
+    }
     let below_agent = route.strip_prefix("/agents/{agent}").filter(|rest| ON_THE_HOST.contains(rest));
     let name = segments.iter().find(|(key, _)| *key == "agent").and_then(|(_, name)| name.parse().ok());
     let (Some(below_agent), Some(name)) = (below_agent, name) else { return Ok(next.run(request).await) };
@@ -79,22 +83,18 @@ pub async fn relay(
     let to_host = peers.request_to(&host, &caller, request.method().clone(), path);
     if below_agent.is_empty() {
         // Only fresh usage needs the host.
-        let relayed = async { pass_on(to_host?, Request::default()).await };
+        let relayed = async { pass_on(peers, to_host?, Request::default()).await };
         return Ok(if let Ok(response) = relayed.await { response } else { next.run(request).await });
     }
-    pass_on(to_host?, request).await.map_err(Failure)
+    pass_on(peers, to_host?, request).await.map_err(Failure)
 }
 
 async fn pass_on(
+    peers: &Peers,
     (mut upstream, gone): (reqwest::RequestBuilder, impl Future<Output = Error> + Send + 'static),
     request: Request,
 ) -> Result<Response, Error> {
-    let broken = |cause: reqwest::Error| {
-        Error::new(
-            Code::Unavailable,
-            format_args!("the node that hosts the agent does not answer: {}", cause.without_url()),
-        )
-    };
+    let unavailable = |how| Error::new(Code::Unavailable, format_args!("the node that hosts the agent {how}"));
     if let Some(length) = request.headers().get(header::CONTENT_LENGTH) {
         upstream = upstream.header(header::CONTENT_LENGTH, length);
     }
@@ -103,14 +103,14 @@ async fn pass_on(
     }
     let mut gone = Box::pin(gone);
     let answer = tokio::select! {
-        answer = upstream.header(header::TE, "trailers").send() => answer.map_err(broken)?,
+        answer = peers.send(upstream.header(header::TE, "trailers")) => answer.map_err(unavailable)?,
         error = &mut gone => return Err(error),
     };
     let (mut head, body) = http::Response::from(answer).into_parts();
     for hop_by_hop in [header::TRANSFER_ENCODING, header::CONNECTION, header::TRAILER] {
         head.headers.remove(hop_by_hop);
     }
-    let mut frames = BodyStream::new(body).map_err(broken);
+    let mut frames = BodyStream::new(body).map_err(move |_| unavailable("broke off".to_owned()));
     let chunks = async_stream::try_stream! {
         while let Some(frame) = tokio::select! { frame = frames.next() => frame, error = &mut gone => Some(Err(error)) } {
             yield frame?.into_data().map_err(|trailers| error_in(trailers.into_trailers().unwrap_or_default()))?;

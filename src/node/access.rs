@@ -56,15 +56,7 @@ pub(super) fn hash_of(secret: &str) -> String {
 impl Node {
     pub async fn authenticate(&self, secret: &str) -> Result<Caller, Error> {
         let unknown = || Error::new(Code::Unauthorized, "this key is unknown or revoked; `godel key create` makes one");
-        let hash = hash_of(secret);
-        let key = match self.projections.key_by_hash(&hash).await? {
-            Some(key) => key,
-            // Another node may have made it a moment ago.
-            None => {
-                self.catch_up().await?;
-                self.projections.key_by_hash(&hash).await?.ok_or_else(unknown)?
-            }
-        };
+        let key = self.projections.key_by_hash(&hash_of(secret)).await?.ok_or_else(unknown)?;
         Ok(Caller { principal: Principal::Key(key.id), team: key.team })
     }
 

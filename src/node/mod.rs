@@ -21,6 +21,7 @@ use std::{
 
 pub use access::Caller;
 use anyhow::bail;
+pub use cluster::Peers;
 use futures_util::future::join_all;
 use godel_actors::{Partition, Role};
 use godel_events::{Code, Offer, Timestamp};
@@ -36,7 +37,7 @@ use tokio::{sync::mpsc, task::block_in_place};
 pub use verify::Verification;
 
 use self::{
-    cluster::{Cluster, Directory, Introduction, Peers},
+    cluster::{Cluster, Directory, Introduction},
     identity::Identity,
     router::Router,
     storage::Storage,

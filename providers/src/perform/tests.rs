@@ -77,6 +77,7 @@ impl Node {
 fn order(env: Option<godel_events::Sealed>) -> Order {
     let spec = Spec {
         name: None,
+        node: "node".into(),
         resources: Resources::default(),
         timeout: Span::HOUR,
         grace: Span::ZERO,

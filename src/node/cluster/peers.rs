@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use axum::http::{HeaderValue, Method, header::AUTHORIZATION};
+use axum::http::{HeaderName, HeaderValue, Method, header::AUTHORIZATION};
 use base64::prelude::*;
 use godel_events::{Answer, Code, Envelope, Error, Principal, Span, TeamName, Timestamp};
-use reqwest::{Client, RequestBuilder, redirect};
+use reqwest::{Client, RequestBuilder, Response, redirect};
 use serde::{Deserialize, Serialize};
 
 use super::directory::{Address, Directory};
@@ -15,6 +15,7 @@ use crate::{
 };
 
 const SCHEME: &str = "Node ";
+const PROOF: HeaderName = HeaderName::from_static("godel-proof");
 /// For clocks that differ.
 const VALID_FOR: Span = Span::from_secs(300);
 
@@ -60,6 +61,29 @@ impl Peers {
         )
     }
 
+    /// For the answer to a request whose credentials were recognised: shows that this is a node too.
+    pub fn proof(&self, authorization: &HeaderValue) -> (HeaderName, HeaderValue) {
+        let proof = blake3::keyed_hash(&self.key, authorization.as_bytes()).to_hex();
+        (PROOF, HeaderValue::from_str(&proof).expect("hex digits make a header"))
+    }
+
+    /// Fails, saying how, unless a node of the cluster answers.
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response, String> {
+        let request = request.build().map_err(|cause| format!("cannot be asked: {cause}"))?;
+        let (place, expected) = (
+            request.url().origin().ascii_serialization(),
+            request.headers().get(AUTHORIZATION).map(|it| self.proof(it).1),
+        );
+        match self.http.execute(request).await {
+            Ok(answer) if answer.headers().get(PROOF) == expected.as_ref() => Ok(answer),
+            Ok(answer) => Err(format!(
+                "is not what answers at {place} ({}); check its --advertise and its clock",
+                answer.status()
+            )),
+            Err(_) => Err(format!("does not answer at {place}")),
+        }
+    }
+
     /// A request to `node` on behalf of `caller`, and a future that resolves if that node goes quiet.
     pub fn request_to(
         &self,
@@ -86,9 +110,13 @@ impl Peers {
         let path = format!("{PEER_COMMANDS}?wait={wait}&digest={}", blake3::hash(&body));
         let caller = Caller { principal: Principal::System, team: None };
         let request = self.request(&leader, &caller, Method::POST, &path).body(body);
-        let exchange = async { request.send().await?.error_for_status()?.json::<Answer>().await };
+        let exchange = async {
+            let answer = self.send(request).await?;
+            let status = answer.status();
+            answer.json::<Answer>().await.map_err(|_| format!("broke off ({status})"))
+        };
         tokio::select! {
-            answer = exchange => answer.map_err(|cause| unavailable(&format_args!("fails at {}: {}", leader.url, cause.without_url())))?,
+            answer = exchange => answer.map_err(|how| unavailable(&how))?,
             () = self.directory.deposed(partition, &leader) => Err(unavailable(&"has changed")),
         }
     }
