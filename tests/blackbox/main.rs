@@ -7,6 +7,7 @@ mod harness;
 mod api;
 mod budgets;
 mod cli;
+mod cluster;
 mod copy;
 mod crashes;
 mod hosts;

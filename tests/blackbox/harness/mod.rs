@@ -6,6 +6,9 @@
 mod api;
 mod call;
 mod cli;
+mod cluster;
+mod cluster_kafka;
+mod cluster_services;
 mod history;
 pub mod host;
 mod installation;
@@ -20,6 +23,8 @@ use std::{
 
 pub use api::Api;
 pub use cli::Cli;
+pub use cluster::{Cluster, Node};
+pub use cluster_kafka::{Kafka, TOPICS};
 use godel_events::Span;
 pub use history::{Fields, History};
 pub use installation::Godel;
