@@ -70,7 +70,8 @@ async fn workbench(site: &Site, provider: &dyn Provider, order: &Order) -> Resul
         cpu: own.cpu.max(least.cpu),
         memory: own.memory.max(least.memory),
         pids: own.pids.max(least.pids),
-        ..own
+        // Git needs room even if the agent has filled its disk.
+        disk: None,
     };
     let blueprint =
         Blueprint { incarnation: order.incarnation + 1, resources, ..blueprint(site, provider, order).await? };
