@@ -22,6 +22,8 @@ use crate::node::Caller;
 
 /// They need no key.
 pub const OPEN_ROUTES: [&str; 2] = ["/healthz", "/readyz"];
+/// A node that lags behind the journal still serves these, by the keys that it knows.
+const FOR_DIAGNOSIS: [&str; 2] = ["/metrics", "/api/v1/node"];
 /// Carries the error of a stream that broke off, for clients that sent `TE: trailers`.
 pub const ERROR_TRAILER: HeaderName = HeaderName::from_static("godel-error");
 /// For a revocation that did not come through this API.
@@ -70,8 +72,10 @@ async fn admit(app: &App, peer: Peer, mut request: Request, next: Next) -> Resul
         (Peer::Anyone, None) => {
             let secret = bearer(request.headers())?;
             // Another node may have made or revoked the key a moment ago.
-            if app.node.catch_up().await.is_ok() {
-                request.extensions_mut().insert(CaughtUp);
+            match app.node.catch_up().await {
+                Ok(()) => _ = request.extensions_mut().insert(CaughtUp),
+                Err(_) if FOR_DIAGNOSIS.contains(&request.uri().path()) => {}
+                Err(behind) => return Err(behind),
             }
             (app.node.authenticate(&secret).await?, Some(secret))
         }

@@ -112,6 +112,11 @@ impl Directory {
         self.0.known.borrow().alive().map(|(address, _)| (address.node, address.url)).collect()
     }
 
+    /// Whether its own heartbeats come back, which shows that the brokers are there.
+    pub(super) fn hears_itself(&self) -> bool {
+        self.0.known.borrow().last_echo.is_some_and(|echo| echo.elapsed() < QUIET)
+    }
+
     /// The last sign of life of a node that has been silent for `longer_than`.
     pub(super) fn lost_since(&self, node: &str, longer_than: Duration) -> Option<Timestamp> {
         let known = self.0.known.borrow();

@@ -44,7 +44,7 @@ impl Cluster {
         replies_due: mpsc::UnboundedReceiver<(TeamName, OwedReply)>,
     ) -> Self {
         Self {
-            freshness: Freshness::new(journal.clone()),
+            freshness: Freshness::new(journal.clone(), directory.clone()),
             journal,
             directory,
             replies_due: Mutex::new(Some(replies_due)),

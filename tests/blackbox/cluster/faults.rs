@@ -1,6 +1,6 @@
 //! Three nodes under load, while nodes die and freeze, the broker restarts and Redis is flushed.
 
-use std::thread;
+use std::{thread, time::Duration};
 
 use godel_events::Money;
 use reqwest::Method;
@@ -33,6 +33,26 @@ fn nothing_acknowledged_is_lost_or_repeated_through_every_fault() {
     });
     at_once(&cluster.nodes, |node| node.call("verify").ok());
     load.check();
+    a_slow_broker_makes_no_read_stale(&cluster);
+}
+
+/// Node 1 misses a write, and then cannot ask the broker for a few seconds.
+fn a_slow_broker_makes_no_read_stale(cluster: &Cluster) {
+    let (broker, team, api) = (cluster.broker.as_ref().unwrap(), cluster.team_led_by(0, "slow"), cluster.api(1));
+    cluster[1].signal(Signal::STOP);
+    // The first write may still reach it, in the answer to a fetch that it has sent.
+    for quota in 1..=3 {
+        cluster[0].call(format!("team set {team} --max-agents {quota}")).ok();
+    }
+    broker.signal(Signal::STOP);
+    cluster[1].signal(Signal::CONT);
+    let read = thread::scope(|scope| {
+        let read = scope.spawn(|| api.get(&format!("teams/{team}")));
+        thread::sleep(Duration::from_secs(3));
+        broker.signal(Signal::CONT);
+        read.join().unwrap()
+    });
+    assert!(read.status == 503 || read.json()["max_agents"] == 3, "{}", read.text());
 }
 
 /// Node 0 is the one that suffers. It leads the team, which has an agent on each node.

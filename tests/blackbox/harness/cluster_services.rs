@@ -1,11 +1,13 @@
 //! The servers of `tests/services`, each for one test alone.
 
 use std::{
+    fs,
     net::TcpListener,
     process::{self, Command},
     sync::atomic::{AtomicU32, Ordering},
 };
 
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 /// Stopped when it is dropped.
@@ -37,6 +39,11 @@ impl Service {
     #[track_caller]
     pub fn stop(&self) {
         assert!(self.command("stop").status().unwrap().success());
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        let pid = fs::read_to_string(self.folder.path().join("pid")).unwrap();
+        kill_process(Pid::from_raw(pid.trim().parse().unwrap()).unwrap(), signal).unwrap();
     }
 
     /// What Redis answers to a command, split at spaces.
