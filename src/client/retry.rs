@@ -9,6 +9,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// A try that lasted this long was being served, so its failure starts a new outage.
 const SERVED: Duration = Duration::from_secs(15);
+/// The same for a stream, from when its answer began.
+const STREAMED: Duration = Duration::from_secs(1);
 /// An unknown outcome can also be a command's final answer, which no try will change.
 const MAX_UNKNOWN_OUTCOMES: u32 = 6;
 
@@ -26,6 +28,13 @@ impl Default for Backoff {
 }
 
 impl Backoff {
+    /// A stream that stayed open has ended the last outage, even if it had nothing to say.
+    pub fn note_stream(&mut self, lasted: Duration) {
+        if lasted > STREAMED {
+            *self = Self::default();
+        }
+    }
+
     /// Waits until the next try is due, or hands `error` back if there should be none.
     pub async fn after(&mut self, error: Error, patience: Duration) -> Result<(), Error> {
         if self.tried_at.elapsed() > SERVED {
@@ -58,6 +67,15 @@ mod tests {
         for &code in Code::ALL {
             let again = Backoff::default().after(Error::new(code, ""), LONG).await.is_ok();
             assert_eq!(again, matches!(code, Code::Overloaded | Code::Unavailable | Code::OutcomeUnknown), "{code}");
+        }
+    }
+
+    #[tokio::test]
+    async fn each_break_in_a_quiet_stream_is_an_outage_of_its_own() {
+        for (lasted, goes_on) in [(STREAMED * 2, true), (Duration::ZERO, false)] {
+            let mut backoff = Backoff { failing_since: Some(Instant::now() - SERVED), ..Backoff::default() };
+            backoff.note_stream(lasted);
+            assert_eq!(backoff.after(Error::new(Code::Unavailable, ""), SERVED / 2).await.is_ok(), goes_on);
         }
     }
 

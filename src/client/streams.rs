@@ -10,7 +10,7 @@ use godel_events::{AgentId, CloudEvent, Code, Error, TaskId, TeamName};
 use http_body_util::BodyStream;
 use reqwest::{Method, header::TE};
 use serde::Serialize;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::{Client, retry::Backoff};
 use crate::http::{ERROR_TRAILER, Frame, KEEP_ALIVE, Note};
@@ -45,6 +45,7 @@ impl Client {
             'connections: loop {
                 let query = (("exec", &only), ("from", from.clone()), ("offset", offset), ("follow", follow));
                 let (mut content, mut received) = (self.download(&path, &query).await?, BytesMut::new());
+                let opened = Instant::now();
                 let error = loop {
                     while let Some(frame) = Frame::take(&mut received).map_err(|cause| self.link().garbled(cause))? {
                         match &frame {
@@ -67,6 +68,7 @@ impl Client {
                         ended => break ended.err().unwrap_or_else(cut_off),
                     }
                 };
+                backoff.note_stream(opened.elapsed());
                 self.recover(&mut backoff, error).await?;
             }
         })
@@ -83,6 +85,7 @@ impl Client {
             'connections: loop {
                 let query = (("team", &team), ("agent", &agent), ("after", parser.restart()), ("follow", follow));
                 let mut content = self.download("/events", &query).await?;
+                let opened = Instant::now();
                 let error = loop {
                     match more(&mut content).await {
                         Ok(Some(bytes)) => parser.received.extend_from_slice(&bytes),
@@ -94,6 +97,7 @@ impl Client {
                         yield serde_json::from_str(&data).map_err(|cause| self.link().garbled(cause))?;
                     }
                 };
+                backoff.note_stream(opened.elapsed());
                 self.recover(&mut backoff, error).await?;
             }
         })
