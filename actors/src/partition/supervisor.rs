@@ -42,6 +42,8 @@ impl Supervisor {
             };
             match end {
                 Ok(()) => drop(self.status.send_replace(Status::Recovering)),
+                // Losing a partition that has been given away is no failure.
+                Err(End::Failed(_)) if self.role() != Some(role) => drop(self.status.send_replace(Status::Recovering)),
                 Err(end) => self.recover_from(end),
             }
         }
