@@ -132,7 +132,7 @@ fn a_bad_command_gets_an_error_and_blocks_nothing(kafka: &Kafka) {
         Some(b"\xff\xfe\0".into()),
         Some(b"[]".into()),
         Some(vec![b'['; 100_000]),
-        Some(br#"{"id": 7, "team": "no such name!", "type": "agent.run"}"#.into()),
+        Some(br#"{"id": [], "team": "no such name!", "type": "agent.run"}"#.into()),
     ];
     let huge = json!({ "agent": "box", "path": "big", "content": "x".repeat(3 << 20) });
     let named = [

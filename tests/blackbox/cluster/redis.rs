@@ -36,7 +36,10 @@ fn wait_until_filled(cluster: &Cluster, agent: &str, team: &str) {
     };
     wait_until("health in Redis", || stored("health", agent)["healthy"] == true);
     wait_until("health on the other node", || cluster[1].agents("--team default")[0]["health"]["healthy"] == true);
-    wait_until("a balance in Redis", || stored("balance", team)["budget"] == cluster[1].budget(team));
+    wait_until("a balance in Redis", || {
+        let (stored, budget) = (stored("balance", team), cluster[1].budget(team));
+        budget.as_object().unwrap().iter().all(|(field, value)| stored[field] == *value)
+    });
 }
 
 /// What fits is admitted, the limit holds, and then nothing is admitted until it is raised.
