@@ -6,10 +6,14 @@
 //! teams/TEAM/blobs/HASH                 content, named by its BLAKE3
 //! teams/TEAM/notes/AGENT/NAME.json      notes about an agent
 //! teams/TEAM/output/AGENT/EXEC/OFFSET   segments of an exec's output
+//! store.id                              tells this store from others
 //! incoming/RANDOM                       large content whose hash is not known yet
 //! ```
 //!
 //! In `TEAM` a capital is written as `!` and its small letter, because some file systems ignore case.
+
+mod copy;
+mod uri;
 
 use std::{
     error::Error as _,
@@ -33,6 +37,7 @@ use crate::ByteStream;
 
 const READING: &str = "read a stored file";
 const STORING: &str = "store a file";
+const TEAMS: &str = "teams";
 const INCOMING: &str = "incoming";
 /// The smallest part that S3 takes. Content up to this size is stored in one step.
 const PART_BYTES: usize = 5 << 20;
@@ -49,11 +54,6 @@ pub struct Blobs {
 impl Blobs {
     pub fn new(store: Arc<dyn ObjectStore>) -> Self {
         Self { store }
-    }
-
-    /// A folder's path, or a `file://` URI.
-    pub fn at(uri: &str) -> Result<Self, Error> {
-        Self::in_folder(std::path::Path::new(uri.strip_prefix("file://").unwrap_or(uri)))
     }
 
     /// Tells stores apart, however they are reached. Whoever asks first mints it.
@@ -86,19 +86,16 @@ impl Blobs {
 
     /// Keeps nothing if the stream fails (`unavailable`) or passes `max_bytes` (`too_large`).
     pub async fn put_stream(&self, team: &TeamName, content: ByteStream, max_bytes: u64) -> Result<Blob, Error> {
-        let mut source = Source { content, max_bytes, hasher: blake3::Hasher::new() };
-        let mut start = Vec::new();
-        while start.len() <= PART_BYTES {
-            let Some(bytes) = source.next().await? else {
-                let blob = source.blob();
-                return self.write(&blob_path(team, &blob)?, start.into(), STORING).await.map(|()| blob);
-            };
-            start.extend_from_slice(&bytes);
+        let mut source = Source::new(content, max_bytes);
+        let start = source.first_part().await?;
+        if start.len() <= PART_BYTES {
+            let blob = source.blob();
+            return self.write(&blob_path(team, &blob)?, start.into(), STORING).await.map(|()| blob);
         }
 
         let staged = Path::from_iter([INCOMING, &format!("{:032x}", rand::random::<u128>())]);
         let stored = async {
-            self.upload(&staged, start.into(), &mut source).await?;
+            self.upload(&staged, start, &mut source).await?;
             let blob = source.blob();
             self.store.rename(&staged, &blob_path(team, &blob)?).await.map_err(|cause| store_error(STORING, &cause))?;
             Ok(blob)
@@ -130,14 +127,7 @@ impl Blobs {
 
     /// Only the blob's hash is looked at.
     pub async fn get(&self, team: &TeamName, blob: &Blob) -> Result<ByteStream, Error> {
-        let content = match self.find(team, blob).await?.payload {
-            // The store's own stream would cross threads for every 8 KiB of a file.
-            GetResultPayload::File(file, _) => {
-                ReaderStream::with_capacity(tokio::fs::File::from_std(file), READ_BYTES).boxed()
-            }
-            GetResultPayload::Stream(stream) => stream.map_err(io::Error::from).boxed(),
-        };
-        Ok(content.map_err(|cause| io::Error::other(Error::io(READING, &cause))).boxed())
+        self.find(team, blob).await.map(content_of)
     }
 
     pub async fn get_bytes(&self, team: &TeamName, blob: &Blob) -> Result<Bytes, Error> {
@@ -211,6 +201,21 @@ struct Source {
 }
 
 impl Source {
+    fn new(content: ByteStream, max_bytes: u64) -> Self {
+        Self { content, max_bytes, hasher: blake3::Hasher::new() }
+    }
+
+    /// All of the content, unless this is longer than [`PART_BYTES`].
+    async fn first_part(&mut self) -> Result<Bytes, Error> {
+        let mut part = Vec::new();
+        while part.len() <= PART_BYTES
+            && let Some(bytes) = self.next().await?
+        {
+            part.extend_from_slice(&bytes);
+        }
+        Ok(part.into())
+    }
+
     async fn next(&mut self) -> Result<Option<Bytes>, Error> {
         let broken = |cause| Error::new(Code::Unavailable, format_args!("the content did not arrive whole: {cause}"));
         let Some(bytes) = self.content.try_next().await.map_err(broken)? else { return Ok(None) };
@@ -226,10 +231,22 @@ impl Source {
     }
 }
 
+fn content_of(found: GetResult) -> ByteStream {
+    match found.payload {
+        // The store's own stream would cross threads for every 8 KiB of a file.
+        GetResultPayload::File(file, _) => ReaderStream::with_capacity(tokio::fs::File::from_std(file), READ_BYTES)
+            .map_err(|cause| io::Error::other(Error::io(READING, &cause)))
+            .boxed(),
+        GetResultPayload::Stream(stream) => {
+            stream.map_err(|cause| io::Error::other(store_error(READING, &cause))).boxed()
+        }
+    }
+}
+
 fn team_path<'a>(team: &TeamName, parts: impl IntoIterator<Item = &'a str>) -> Path {
     let spell = |c: char| c.is_ascii_uppercase().then_some('!').into_iter().chain([c.to_ascii_lowercase()]);
     let team: String = team.as_str().chars().flat_map(spell).collect();
-    parts.into_iter().fold(Path::from_iter(["teams", &team]), Path::join)
+    parts.into_iter().fold(Path::from_iter([TEAMS, &team]), Path::join)
 }
 
 fn blob_path(team: &TeamName, blob: &Blob) -> Result<Path, Error> {
@@ -247,7 +264,9 @@ pub(crate) fn output_path(team: &TeamName, agent: &AgentId, exec: &TaskId) -> Pa
 
 fn store_error(doing: &str, cause: &object_store::Error) -> Error {
     let mut causes = iter::successors(cause.source(), |cause| (*cause).source());
-    match causes.find_map(|cause| cause.downcast_ref::<io::Error>()) {
+    // A broken connection to a bucket passes, unlike a fault of this host's disk.
+    let is_remote = matches!(cause, object_store::Error::Generic { store: "S3" | "GCS" | "HTTP", .. });
+    match causes.find_map(|cause| cause.downcast_ref::<io::Error>()).filter(|_| !is_remote) {
         Some(cause) => Error::io(doing, cause),
         None => Error::new(Code::Unavailable, format_args!("cannot {doing}: {cause}")),
     }

@@ -162,6 +162,15 @@ pub enum Verb {
         #[arg(long, hide = true)]
         background: bool,
     },
+    /// Move the data folder's history into Kafka, to grow into a cluster
+    Migrate {
+        /// The cluster's brokers [env: GODEL_KAFKA]
+        #[arg(long, value_name = "BROKERS")]
+        kafka: Option<String>,
+        /// Copy output and files to this store, which the nodes will share [env: GODEL_BLOBS]
+        #[arg(long, value_name = "URI")]
+        blobs: Option<String>,
+    },
     /// The node that serves these commands
     #[command(subcommand)]
     Node(NodeVerb),
@@ -172,6 +181,8 @@ pub enum Verb {
     Verify,
     /// Say what this host can enforce
     Doctor,
+    /// Print the JSON Schema of a kind of message
+    Schema { message: super::schema::Message },
     /// Print a completion script
     Completions { shell: clap_complete::Shell },
 }

@@ -8,9 +8,11 @@ mod doctor;
 mod history;
 mod input;
 mod launch;
+mod migrate;
 mod node;
 mod pack;
 mod print;
+mod schema;
 mod serve;
 mod session;
 mod signals;
@@ -111,6 +113,9 @@ fn execute(Cli { verb, common }: Cli) -> anyhow::Result<u8> {
             let flags = Flags { listen, kafka, redis, blobs, advertise, ..common.flags() };
             if background { serve::background(&flags) } else { serve::foreground(&flags) }.map(|()| 0)
         }
+        Verb::Migrate { kafka, blobs } => {
+            migrate::migrate(&Flags { kafka, blobs, ..common.flags() }, common.json).map(|()| 0)
+        }
         verb => {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             let outcome = runtime.block_on(perform(verb, &Session::new(common)));
@@ -149,7 +154,8 @@ async fn perform(verb: Verb, session: &Session) -> anyhow::Result<u8> {
         Verb::Node(NodeVerb::Stop) => node::stop(session).await,
         Verb::Key(verb) => node::key(session, verb).await,
         Verb::Completions { shell } => completions(shell),
-        Verb::Serve { .. } => unreachable!("it has a runtime of its own"),
+        Verb::Schema { message } => print::json(&message.schema()),
+        Verb::Serve { .. } | Verb::Migrate { .. } => unreachable!("it has a runtime of its own"),
     }
     .map(|()| 0)
 }

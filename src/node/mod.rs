@@ -5,6 +5,7 @@ mod answer;
 mod cluster;
 mod gateway;
 mod identity;
+mod migrate;
 mod router;
 mod sandboxes;
 mod storage;
@@ -31,6 +32,7 @@ use godel_providers::{
     Blobs, Outputs, Performer, Provider, Reconciler, Repos, Sealer, Site, Worktree, WorktreeSettings,
 };
 pub use identity::AlreadyRunning;
+pub use migrate::{Migrated, Migration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::{sync::mpsc, task::block_in_place};

@@ -12,6 +12,7 @@ mod cluster_services;
 mod history;
 pub mod host;
 mod installation;
+mod python;
 mod server;
 
 use std::{
@@ -25,9 +26,11 @@ pub use api::Api;
 pub use cli::Cli;
 pub use cluster::{Cluster, Node};
 pub use cluster_kafka::{Kafka, TOPICS};
+pub use cluster_services::Service;
 use godel_events::Span;
 pub use history::{Fields, History};
 pub use installation::Godel;
+pub use python::in_repository;
 
 /// Only a hang takes this long, however loaded the machine is.
 const PATIENCE: Duration = Duration::from_secs(120);
