@@ -61,7 +61,8 @@ pub(crate) async fn take_turn(cast: &mut impl Cast, envelope: Envelope, now: Tim
     let Envelope { team, principal, header, command } = envelope;
     if !cast.has_team(&team) {
         if !(matches!(command, Command::SetTeam(_)) || team.is_default() || team.is_system()) {
-            let message = format!("there is no team {team}; create it with `godel team set {team}`");
+            let message =
+                format!("there is no team {team}; see `godel team ls`, or create it with `godel team set {team}`");
             return Ok(Turn {
                 record: None,
                 answer: Err(Error::new(Code::NotFound, message)),

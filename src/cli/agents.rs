@@ -3,7 +3,7 @@
 use anyhow::Context;
 use futures_util::TryStreamExt;
 use godel_events::{
-    AgentName, Enforced, Span,
+    AgentName, AgentState, Enforced, Span,
     request::{Action, Target},
 };
 use godel_projections::{AgentView, MAX_PAGE};
@@ -15,10 +15,11 @@ use super::{
     verdict,
 };
 
-pub async fn list(session: &Session, all: bool) -> anyhow::Result<()> {
+pub async fn list(session: &Session, all: bool, only: Option<AgentState>) -> anyhow::Result<()> {
     let mut agents: Vec<AgentView> = Vec::new();
     loop {
-        let query = (("team", session.team()), ("all", all), ("after", agents.last().map(|agent| agent.id.clone())));
+        let after = agents.last().map(|agent| agent.id.clone());
+        let query = (("team", session.team()), ("all", all), ("state", only), ("after", after));
         let page: Vec<AgentView> = session.get("/agents", &query).await?;
         let is_last = page.len() < MAX_PAGE;
         agents.extend(page);

@@ -88,6 +88,9 @@ pub enum Verb {
         /// Those that have ended too
         #[arg(short, long)]
         all: bool,
+        /// Only those that are starting, running, paused, stopping, stopped or failed
+        #[arg(long)]
+        state: Option<godel_events::AgentState>,
     },
     /// Describe an agent and its history
     Show(Agent),

@@ -1,5 +1,7 @@
 //! `logs` and `events`: what was printed, and what happened.
 
+use std::io::{IsTerminal, stdout};
+
 use futures_util::TryStreamExt;
 use godel_events::{AgentName, CloudEvent, TaskId};
 use serde_json::Value;
@@ -44,12 +46,13 @@ pub fn kind(event: &CloudEvent) -> &str {
     event.kind.trim_start_matches("godel.")
 }
 
-/// The start of an event's data, whatever its type, as `name=value` pairs.
+/// An event's data, whatever its type, as `name=value` pairs. A terminal gets only their start.
 pub fn gist(event: &CloudEvent) -> String {
     let mut pairs = Vec::new();
     flatten("", &event.data, &mut pairs);
     let gist = pairs.join(" ");
-    gist.char_indices().nth(MAX_GIST_CHARS).map_or(gist.clone(), |(end, _)| format!("{}…", &gist[..end]))
+    let cut = gist.char_indices().nth(MAX_GIST_CHARS).filter(|_| stdout().is_terminal());
+    cut.map_or(gist.clone(), |(end, _)| format!("{}…", &gist[..end]))
 }
 
 fn flatten(name: &str, value: &Value, pairs: &mut Vec<String>) {

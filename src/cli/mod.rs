@@ -138,7 +138,7 @@ async fn perform(verb: Verb, session: &Session) -> anyhow::Result<u8> {
         Verb::Verify => return node::verify(session).await,
         Verb::Doctor => return doctor::doctor(session),
         Verb::Logs { agent, follow, exec } => history::logs(session, &agent, exec, follow).await,
-        Verb::Ls { all } => agents::list(session, all).await,
+        Verb::Ls { all, state } => agents::list(session, all, state).await,
         Verb::Show(Agent { agent }) => agents::show(session, &agent).await,
         Verb::Stop { agent, grace } => agents::change(session, Action::Stop(Stop { agent, grace })).await,
         Verb::Pause(Agent { agent }) => agents::change(session, Action::Pause(Target { agent })).await,

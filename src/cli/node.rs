@@ -93,6 +93,8 @@ fn fields(object: &Value) -> String {
     print::table(object.as_object().into_iter().flatten().filter_map(|(name, value)| match value {
         Value::String(text) => Some(row![name, text]),
         Value::Number(_) | Value::Bool(_) => Some(row![name, value]),
+        Value::Array(_) if name == "leads" => Some(row![name, value]),
+        Value::Object(nodes) if !nodes.is_empty() => Some(row![name, value]),
         _ => None,
     }))
 }

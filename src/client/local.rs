@@ -10,6 +10,7 @@ use std::{
     os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{self, PathBuf},
     process::Stdio,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Duration,
 };
 
@@ -93,7 +94,17 @@ impl Local {
             let brings_nothing = !node.status.nodes.is_empty() && self.config_file.is_none();
             (node.status.config == digest || brings_nothing) && node.process.binary == binary
         };
-        let (turn, node) = self.settle(|node| suits(node) || !node.process.background).await?;
+        let had_other_settings = AtomicBool::new(false);
+        let accepts = |node: &NodeInfo| {
+            had_other_settings.store(node.status.config != self.config.digest(), Relaxed);
+            suits(node) || !node.process.background
+        };
+        let (turn, node) = self.settle(accepts).await?;
+        if node.is_none() && had_other_settings.into_inner() {
+            let source =
+                self.config_file.as_ref().map_or("no configuration file".into(), |file| file.display().to_string());
+            return Ok((turn, Some(format!("restarted the background node with this call's settings ({source})"))));
+        }
         let notice = node.filter(|node| !suits(node)).map(|node| {
             let what = if node.process.binary == binary { "other settings" } else { "another build of Godel" };
             let pid = node.status.pid;

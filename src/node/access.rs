@@ -37,7 +37,12 @@ impl Caller {
         match &self.team {
             None => Ok(()),
             Some(team) => {
-                let message = format!("only the administrator may {to_do}, and this key is team {team}'s");
+                let message = match self.principal {
+                    Principal::Kafka => {
+                        format!("only the administrator may {to_do}; do it over HTTP, or set `kafka.admin`")
+                    }
+                    _ => format!("only the administrator may {to_do}, and this key is team {team}'s"),
+                };
                 Err(Error::new(Code::Forbidden, message))
             }
         }

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, path::Path};
 
 use base64::prelude::*;
 use godel_events::{
-    AgentCommand, AgentId, AgentName, Answer, Code, Command, CommandId, Envelope, Error, Exec, Header, Isolation, Key,
-    KeyCommand, KeyId, Reply, Spawn, Spec, Stdin, Task, TaskId, TeamName, TeamPatch, Work,
+    AgentCommand, AgentId, AgentName, Answer, Code, Command, CommandId, Cpu, Envelope, Error, Exec, Header, Isolation,
+    Key, KeyCommand, KeyId, Reply, Spawn, Spec, Stdin, Task, TaskId, TeamName, TeamPatch, Work,
     request::{self, Action, Launch, Request},
 };
 
@@ -124,6 +124,7 @@ impl Node {
             caller.require_admin("ask for `--isolation none`")?;
         }
         launch.runtime.iter().try_for_each(|runtime| self.check_runtime("data.runtime", runtime))?;
+        launch.cpu.map_or(Ok(()), check_not_thousandths)?;
         let offers = self.working_offers(launch)?;
         let repo = match &launch.repo {
             Some(path) => Some(self.open_repo(caller, Path::new(path)).await?),
@@ -247,4 +248,19 @@ impl Node {
         }
         Ok(Prepared { team: TeamName::system(), command: Command::Key(KeyCommand::Revoke(id.clone())), secret: None })
     }
+}
+
+/// `500` for `500m` would be billed a thousand times over, for cores that are not there.
+fn check_not_thousandths(cpu: Cpu) -> Result<(), Error> {
+    if cpu < Cpu::from_millis(100_000) {
+        return Ok(());
+    }
+    let cores = std::thread::available_parallelism().map_or(usize::MAX, usize::from);
+    if cpu.millis() as usize / 1000 <= cores {
+        return Ok(());
+    }
+    Err(Error::invalid(
+        "data.cpu",
+        format_args!("this host has {cores} cores, not {cpu}; for thousandths, write {cpu}m"),
+    ))
 }

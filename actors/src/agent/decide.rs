@@ -59,7 +59,13 @@ impl Draft {
             Phase::Pausing | Phase::Paused(PauseReason::Requested | PauseReason::LeaseExpired) => {
                 return Err(Error::new(Code::Conflict, format_args!("agent {id} is paused; run `godel resume {id}`")));
             }
-            Phase::Paused(shortage) => return Err(self.short_of_money(shortage)),
+            Phase::Paused(shortage) => {
+                let mut refusal = self.short_of_money(shortage);
+                if task.work == Work::Pull {
+                    refusal.message += &format!(", or bring its work back for free with `godel stop {id}`");
+                }
+                return Err(refusal);
+            }
             Phase::Interrupted { .. } | Phase::Stopping { .. } | Phase::Ended => return Err(self.not_now()),
         }
         if task.work == Work::Pull && self.agent.spec.repo.is_none() {
@@ -199,7 +205,8 @@ impl Draft {
                 format!("a budget of ${limit} does not pay for one second of this agent (${needed}); raise --budget")
             }
             (PauseReason::AgentBudgetExhausted, Some(limit)) => {
-                format!("agent {id} has used up its budget of ${limit}; raise it with `godel resume {id} --budget USD`")
+                let fix = format!("raise it with `godel resume {id} --budget USD`");
+                format!("agent {id} has spent ${}, so a budget of ${limit} is used up; {fix}", bill.spent)
             }
             _ if self.funds.is_some_and(|funds| funds.room + funds.held_by_others >= needed) => {
                 let message = format!("what is left of team {team}'s budget is held by its running agents; try again");

@@ -26,6 +26,8 @@ use crate::{
 
 pub(super) enum End {
     Panicked,
+    /// The group has not confirmed that this node leads, as in the middle of a rebalance.
+    Unconfirmed,
     Failed(Error),
 }
 
@@ -66,7 +68,10 @@ impl From<Lost> for End {
 
 impl<'a> Session<'a> {
     pub async fn run(host: &'a mut Supervisor, standby: Option<Replica>, term: Term) -> Result<(), End> {
-        let writer = host.journal.claim(host.number).map_err(Unreadable::from)?;
+        let writer = match host.journal.claim(host.number) {
+            Err(godel_journal::Error::Fenced) => return Err(End::Unconfirmed),
+            claimed => claimed.map_err(Unreadable::from)?,
+        };
         let end = host.journal.end(host.number).map_err(Unreadable::from)?;
         let replica = Replica::recover(host, standby, end)?;
         let (fail, mut failures) = mpsc::channel(1);
@@ -111,7 +116,9 @@ impl<'a> Session<'a> {
             Ok(position) => release(&*effects, partition, position, outboxes),
             Err(cause) => drop(fail.try_send(withhold(cause, outboxes))),
         });
-        host.status.send_replace(Status::Leading(term));
+        if let Status::Failed(_) = host.status.send_replace(Status::Leading(term)) {
+            tracing::info!(partition, "taking commands again");
+        }
         let (answers, checkpoint_due) = (saved.answers, (dirty.records > 0).then(Instant::now));
         Self { host, term, actors, answers, waiters: HashMap::new(), commits, checkpoints, dirty, checkpoint_due }
     }

@@ -44,6 +44,10 @@ impl Supervisor {
                 Ok(()) => drop(self.status.send_replace(Status::Recovering)),
                 // Losing a partition that has been given away is no failure.
                 Err(End::Failed(_)) if self.role() != Some(role) => drop(self.status.send_replace(Status::Recovering)),
+                Err(End::Unconfirmed) => {
+                    self.refuse_queued();
+                    thread::sleep(RETRY_AFTER / 2);
+                }
                 Err(end) => self.recover_from(end),
             }
         }

@@ -58,7 +58,12 @@ impl Request {
             Action::Extend(extend) => within("data.by", Some(extend.by), Span::TIMEOUTS),
             Action::ReadFile(read) => check_path("data.path", &read.path),
             Action::WriteFile(write) => write.check(),
-            Action::SetTeam(patch) => within("data.budget", patch.budget.flatten(), BUDGET),
+            Action::SetTeam(patch) => {
+                // Zero admits nobody on purpose. A few bytes are a missing unit.
+                let memory = patch.max_memory.flatten().filter(|quota| quota.bytes() > 0);
+                within("data.max_memory", memory, *MEMORY.start()..=Size::from_mib(1 << 40))?;
+                within("data.budget", patch.budget.flatten(), BUDGET)
+            }
             Action::CreateKey(key) => key.name.iter().try_for_each(|name| check_label("data.name", name)),
             Action::Pause(_) | Action::Pull(_) | Action::RevokeKey(_) => Ok(()),
         }

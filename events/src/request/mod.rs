@@ -185,6 +185,7 @@ mod tests {
             ("agent.exec", json!({ "argv": ["true"] }), "data", "`agent`"),
             ("team.set", json!({ "budget": -1 }), "data.budget", "zero or more"),
             ("team.set", json!({ "budget": "NaN" }), "data.budget", "$25"),
+            ("team.set", json!({ "max_memory": 64 }), "data.max_memory", "16Mi"),
             ("team.set", json!({ "period": "year" }), "data.period", "month"),
             ("agent.launch", json!({}), "type", "agent.spawn"),
         ];

@@ -92,7 +92,12 @@ impl Peers {
         method: Method,
         path: &str,
     ) -> Result<(RequestBuilder, impl Future<Output = Error> + Send + use<>), Error> {
-        let silent = Error::new(Code::Unavailable, format_args!("node {node}, which hosts the agent, does not answer"));
+        let silent = Error::new(
+            Code::Unavailable,
+            format_args!(
+                "node {node}, which hosts the agent, does not answer; what the agent has accepted runs when it is back"
+            ),
+        );
         let address = self.directory.address_of(node).ok_or_else(|| silent.clone())?;
         let (request, directory) = (self.request(&address, caller, method, path), self.directory.clone());
         Ok((request, async move {
