@@ -12,7 +12,8 @@ const NOTE: &str = "remains";
 const TRIES: u32 = 3;
 const WORKBENCH_LEASE: Span = Span::from_secs(600);
 const RESCUED_REPO: &str = "repo.tar";
-const MAX_RESCUED_BYTES: u64 = 16 << 30;
+/// S3 moves no more than 5 GiB into place.
+const MAX_RESCUED_BYTES: u64 = 4 << 30;
 
 /// Noted before the files go, because after a crash it could not be found out again.
 #[derive(Default, Serialize, Deserialize)]

@@ -36,7 +36,7 @@ fn a_thousand_jobs_driven_through_kafka_alone_all_come_back_once_each() {
             json!([teams[n % 10], n % 5, format!("out {n}\n"), format!("err {n}\n")]),
             "{reply}"
         );
-        cost = cost + done["cost"].money();
+        cost += done["cost"].money();
     }
     assert!(cost > Money::default() && cost == events.charged(), "the replies' costs add up to {cost}");
 }
