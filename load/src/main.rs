@@ -1,0 +1,51 @@
+//! Benchmarks of the `godel` binary beside this one. Start them with `load/run`.
+
+mod bare;
+mod commands;
+mod fleet;
+mod host;
+mod kafka;
+mod node;
+mod recovery;
+mod report;
+mod runc;
+mod spawn;
+mod wait;
+
+use std::{env, path::Path};
+
+use anyhow::{Context, Result};
+
+use crate::host::Scratch;
+
+/// Keeps its files in the folder that it is given, and prints its rows.
+type Benchmark = fn(&Path) -> Result<()>;
+
+const BENCHMARKS: [(&str, Benchmark); 6] = [
+    ("spawn", spawn::run),
+    ("fleet", fleet::run),
+    ("commands", commands::run),
+    ("takeover", recovery::takeover),
+    ("start-kafka", recovery::start_on_kafka),
+    ("start-embedded", recovery::start_embedded),
+];
+
+fn main() -> Result<()> {
+    let mut chosen = env::args().skip(1).map(|name| named(&name)).collect::<Result<Vec<_>>>()?;
+    if chosen.is_empty() {
+        chosen = BENCHMARKS.into();
+    }
+    wait::catch_interruptions()?;
+    println!("{}\n", host::describe()?);
+    report::heading();
+    for (name, run) in chosen {
+        run(Scratch::new(name)?.path()).with_context(|| format!("the benchmark `{name}` failed"))?;
+    }
+    Ok(())
+}
+
+fn named(name: &str) -> Result<(&'static str, Benchmark)> {
+    let names = BENCHMARKS.map(|(name, _)| name).join(", ");
+    let found = BENCHMARKS.into_iter().find(|(known, _)| *known == name);
+    found.with_context(|| format!("there is no benchmark `{name}`; choose from {names}"))
+}

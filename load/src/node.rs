@@ -1,0 +1,135 @@
+//! A real node, and a client of its HTTP API.
+
+use std::{
+    env,
+    fs::{self, File},
+    io::{BufRead, BufReader},
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use reqwest::{Client, RequestBuilder, Response};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+use crate::{
+    host::output_of,
+    wait::{self, PATIENCE, block_on},
+};
+
+/// Dropping it stops its agents, and then the node.
+pub struct Node {
+    folder: PathBuf,
+    settings: Vec<(&'static str, String)>,
+    process: Option<Child>,
+    client: Client,
+    url: String,
+    key: String,
+}
+
+impl Node {
+    /// On an empty data folder. `settings` are environment variables.
+    pub fn new(folder: &Path, settings: Vec<(&'static str, String)>) -> Result<Self> {
+        let client = Client::builder().no_proxy().timeout(PATIENCE).build()?;
+        let mut node =
+            Self { folder: folder.into(), settings, process: None, client, url: String::new(), key: String::new() };
+        node.start()?;
+        node.key = output_of(node.godel()?.args(["key", "create"]))?;
+        Ok(node)
+    }
+
+    /// Returns when it listens.
+    pub fn start(&mut self) -> Result<()> {
+        let log = self.folder.with_extension("log");
+        let mut serve = self.godel()?;
+        serve.args(["serve", "--listen", "127.0.0.1:0"]).stdout(Stdio::piped()).stderr(File::create(&log)?);
+        let stdout = self.process.insert(serve.process_group(0).spawn()?).stdout.as_mut().context("no stdout")?;
+        let line = BufReader::new(stdout).lines().next().transpose()?.unwrap_or_default();
+        let failure = || format!("the node did not start: {}", fs::read_to_string(&log).unwrap_or_default());
+        self.url = line.strip_prefix("listening on ").with_context(failure)?.into();
+        Ok(())
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(self.pid()?, signal)?)
+    }
+
+    pub fn wait_for_exit(&mut self) -> Result<()> {
+        self.process.take().context("the node is not running")?.wait()?;
+        Ok(())
+    }
+
+    pub fn stop(&mut self) -> Result<()> {
+        self.signal(Signal::TERM)?;
+        self.wait_for_exit()
+    }
+
+    pub fn pid(&self) -> Result<Pid> {
+        self.process.as_ref().map(Pid::from_child).context("the node is not running")
+    }
+
+    /// Its result. With `wait`, that comes when its effect is done.
+    pub async fn command(&self, command: &Value, wait: bool) -> Result<Value> {
+        let request = self.client.post(format!("{}/api/v1/commands?wait={wait}", self.url)).json(command);
+        Ok(self.send(request).await?.json::<Value>().await?["result"].take())
+    }
+
+    /// Waits for all their effects, with `width` under way at once.
+    pub fn command_all(&self, commands: impl Iterator<Item = Value>, width: usize) -> Result<()> {
+        let send = |command| async move { self.command(&command, true).await.map(drop) };
+        block_on(stream::iter(commands).map(send).buffer_unordered(width).try_collect())
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Response> {
+        self.send(self.client.get(format!("{}/api/v1/{path}", self.url))).await
+    }
+
+    pub fn read(&self, path: &str) -> Result<Value> {
+        block_on(async { Ok(self.get(path).await?.json().await?) })
+    }
+
+    pub fn wait_until_it_leads(&self, partitions: usize) -> Result<()> {
+        let leads = || Ok(self.read("node")?["leads"].as_array().is_some_and(|led| led.len() == partitions));
+        wait::until("a node to lead its partitions", leads)
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let response = request.bearer_auth(&self.key).send().await?;
+        ensure!(response.status().is_success(), "the node answered {}", response.text().await?);
+        Ok(response)
+    }
+
+    fn godel(&self) -> Result<Command> {
+        let mut command = Command::new(env::current_exe()?.with_file_name("godel"));
+        command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
+        command.env("GODEL_DATA_DIR", &self.folder).envs(self.settings.clone());
+        Ok(command)
+    }
+
+    fn stop_agents(&self) -> Result<()> {
+        let stop = |agent: &Value| json!({ "type": "agent.stop", "data": { "agent": agent["id"] } });
+        while let Some(agents) = self.read("agents")?.as_array().filter(|agents| !agents.is_empty()) {
+            self.command_all(agents.iter().map(stop), 32)?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        if self.process.is_some()
+            && let Err(cause) = self.stop_agents().and(self.stop())
+        {
+            eprintln!("cannot clean up after a node: {cause:#}");
+        }
+    }
+}
+
+/// The command numbered `number` in an endless series over `teams` teams. Each makes one record with one event.
+pub fn set_team(number: u32, teams: u32) -> Value {
+    let (id, team) = (number.to_string(), format!("team-{}", number % teams));
+    json!({ "id": id, "team": team, "type": "team.set", "data": { "max_agents": number + 1 } })
+}

@@ -1,0 +1,45 @@
+//! The table of results, and the statistics in it.
+
+use std::{fmt::Display, time::Duration};
+
+/// Its wording, and whether it is met.
+pub struct Target<'a>(pub &'a str, pub bool);
+
+pub fn heading() {
+    println!("| Figure | Godel | Baseline | Target |\n|---|---|---|---|");
+}
+
+pub fn row(figure: &str, godel: impl Display, baseline: impl Display, Target(target, is_met): Target<'_>) {
+    println!("| {figure} | {godel} | {baseline} | {target}: {} |", if is_met { "met" } else { "**missed**" });
+}
+
+/// At least one timing.
+pub struct Samples(Vec<Duration>);
+
+impl FromIterator<Duration> for Samples {
+    fn from_iter<I: IntoIterator<Item = Duration>>(timings: I) -> Self {
+        let mut sorted = Vec::from_iter(timings);
+        sorted.sort();
+        Self(sorted)
+    }
+}
+
+impl Samples {
+    /// By nearest rank, in milliseconds.
+    pub fn percentile(&self, percent: usize) -> f64 {
+        self.0[(self.0.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1e3
+    }
+
+    pub fn median(&self) -> f64 {
+        self.percentile(50)
+    }
+
+    pub fn worst(&self) -> f64 {
+        self.percentile(100)
+    }
+
+    pub fn spread(&self) -> String {
+        let [p50, p95, p99] = [50, 95, 99].map(|percent| self.percentile(percent));
+        format!("{p50:.1} / {p95:.1} / {p99:.1} ms")
+    }
+}

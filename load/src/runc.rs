@@ -1,0 +1,95 @@
+//! The baseline for sandboxes: runc's default container, with an agent's limits and the host's system folders.
+
+use std::{
+    fs,
+    io::Read,
+    os::unix::{fs::symlink, process::CommandExt},
+    path::{Path, PathBuf},
+    process::{self, Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, geteuid};
+use serde_json::{Value, json};
+
+use crate::{host::output_of, wait};
+
+/// Dropping it removes its containers.
+pub struct Runc {
+    bundle: PathBuf,
+    detached: Vec<String>,
+}
+
+impl Runc {
+    pub fn new(bundle: &Path, argv: &[&str]) -> Result<Self> {
+        ensure!(geteuid().is_root(), "runc needs root to set limits; run this one as root");
+        let (runc, root) = (Self { bundle: bundle.into(), detached: Vec::new() }, bundle.join("rootfs"));
+        fs::create_dir_all(&root)?;
+        output_of(runc.command().arg("spec"))?;
+        let file = bundle.join("config.json");
+        let mut spec: Value = serde_json::from_slice(&fs::read(&file)?)?;
+        spec["process"]["terminal"] = false.into();
+        spec["process"]["args"] = argv.into();
+        let limits = &mut spec["linux"]["resources"];
+        limits["cpu"] = json!({ "quota": 100_000, "period": 100_000 });
+        limits["memory"] = json!({ "limit": 1 << 30 });
+        limits["pids"] = json!({ "limit": 1024 });
+        let mounts = spec["mounts"].as_array_mut().context("runc's default has no mounts")?;
+        for folder in ["/usr", "/etc", "/bin", "/lib", "/lib64"] {
+            if let Ok(target) = fs::read_link(folder) {
+                symlink(target, root.join(&folder[1..]))?;
+            } else if fs::exists(folder)? {
+                mounts.push(json!({ "source": folder, "destination": folder, "options": ["rbind", "ro"] }));
+            }
+        }
+        fs::write(file, spec.to_string())?;
+        Ok(runc)
+    }
+
+    /// Runs a container to its end, and returns how long its first byte took, and all its output.
+    pub fn run(&self) -> Result<(Duration, Vec<u8>)> {
+        let (began, mut output) = (Instant::now(), vec![0]);
+        let mut child = self.command().args(["run", &self.next_name()]).stdout(Stdio::piped()).spawn()?;
+        let mut stdout = child.stdout.take().context("no stdout")?;
+        let first = stdout.read_exact(&mut output).map(|()| began.elapsed());
+        stdout.read_to_end(&mut output)?;
+        ensure!(child.wait()?.success(), "runc failed");
+        Ok((first?, output))
+    }
+
+    /// Leaves a container running, and returns its process.
+    pub fn detach(&mut self) -> Result<Pid> {
+        wait::go_on()?;
+        let (name, pid_file) = (self.next_name(), self.bundle.join("pid"));
+        let mut run = self.command();
+        run.args(["run", "--detach", "--pid-file"]).arg(&pid_file).arg(&name).stdout(Stdio::null());
+        ensure!(run.status()?.success(), "runc failed");
+        self.detached.push(name);
+        Pid::from_raw(fs::read_to_string(pid_file)?.parse()?).context("runc wrote no pid")
+    }
+
+    /// It also names the container's cgroups, which the whole host shares.
+    fn next_name(&self) -> String {
+        format!("godel-load-{}-{}", process::id(), self.detached.len())
+    }
+
+    fn command(&self) -> Command {
+        let mut command = Command::new("runc");
+        command.arg("--root").arg(self.bundle.join("state"));
+        command.current_dir(&self.bundle).stdin(Stdio::null()).process_group(0);
+        command
+    }
+}
+
+impl Drop for Runc {
+    fn drop(&mut self) {
+        // `delete --force` would sleep for 100 ms on each that is still alive.
+        let kills = self.detached.iter().map(|name| ["kill", name, "KILL"]);
+        for arguments in kills.chain(self.detached.iter().map(|name| ["delete", "--force", name])) {
+            if let Err(cause) = output_of(self.command().args(arguments)) {
+                eprintln!("{cause:#}");
+            }
+        }
+    }
+}

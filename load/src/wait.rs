@@ -1,0 +1,56 @@
+//! Waiting, in ways that Ctrl-C turns into errors, so that everything is cleaned up on the way out.
+
+use std::{
+    sync::{
+        LazyLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use tokio::{
+    runtime::Runtime,
+    signal::unix::{SignalKind, signal},
+};
+
+pub const PATIENCE: Duration = Duration::from_secs(120);
+const TICK: Duration = Duration::from_millis(5);
+
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("the host has threads to spare"));
+static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+pub fn catch_interruptions() -> Result<()> {
+    let _inside = RUNTIME.enter();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+        let mut signals = signal(kind)?;
+        RUNTIME.spawn(async move { IS_INTERRUPTED.store(signals.recv().await.is_some(), Relaxed) });
+    }
+    Ok(())
+}
+
+/// Fails once the run has been interrupted. Cleaning up must not ask.
+pub fn go_on() -> Result<()> {
+    ensure!(!IS_INTERRUPTED.load(Relaxed), "interrupted");
+    Ok(())
+}
+
+pub fn block_on<T>(work: impl Future<Output = T>) -> T {
+    RUNTIME.block_on(work)
+}
+
+pub fn until(what: &str, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
+    let began = Instant::now();
+    while !is_done()? {
+        go_on()?;
+        ensure!(began.elapsed() < PATIENCE, "waited {PATIENCE:?} for {what}");
+        thread::sleep(TICK);
+    }
+    Ok(())
+}
+
+pub fn pause(span: Duration) -> Result<()> {
+    let began = Instant::now();
+    until("time to pass", || Ok(began.elapsed() >= span))
+}
