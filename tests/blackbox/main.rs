@@ -18,6 +18,7 @@ mod keys;
 mod lifecycle;
 mod limits;
 mod migrate;
+mod monitoring;
 mod node;
 mod object_storage;
 mod output;
