@@ -1,15 +1,12 @@
 //! Keeps what an agent made, and removes the rest of it.
 
-use std::time::Duration;
-
 use godel_events::{Code, Error, File, Order, Remains, Resources, Span};
 use serde::{Deserialize, Serialize};
 
-use super::{RETRY_AFTER, Site, brief, keeper::blueprint, now};
+use super::{Site, brief, keeper::blueprint, now, patiently};
 use crate::{Blueprint, Guest, Provider};
 
 const NOTE: &str = "remains";
-const TRIES: u32 = 3;
 const WORKBENCH_LEASE: Span = Span::from_secs(600);
 const RESCUED_REPO: &str = "repo.tar";
 /// S3 moves no more than 5 GiB into place.
@@ -100,19 +97,4 @@ async fn salvage(site: &Site, guest: &Guest, order: &Order) -> Result<Remains, E
         }
     }
     Ok(remains)
-}
-
-/// Tries a few times, or for as long as the disk is full.
-async fn patiently<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn() -> F) -> Result<T, Error> {
-    let mut failures = 0;
-    loop {
-        match attempt().await {
-            Err(error) if error.code == Code::StorageFull => tokio::time::sleep(Duration::from_secs(2)).await,
-            Err(_) if failures + 1 < TRIES => {
-                failures += 1;
-                tokio::time::sleep(RETRY_AFTER).await;
-            }
-            outcome => return outcome,
-        }
-    }
 }

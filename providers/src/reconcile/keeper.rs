@@ -8,7 +8,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{RETRY_AFTER, Site, brief, ending, now, tasks::Tasks};
+use super::{RETRY_AFTER, Site, brief, ending, now, patiently, tasks::Tasks};
 use crate::{Blueprint, Guest, GuestError, Provider, Reading, Sandbox};
 
 /// Long enough to copy a large repository.
@@ -110,7 +110,11 @@ impl Keeper {
     async fn connect(&self, order: &Order) -> Result<Sandbox, Error> {
         if order.placement.is_none() && matches!(order.want, Want::Run { .. }) {
             let late = |_| Error::new(Code::SandboxFailed, "its sandbox was not ready in ten minutes");
-            let create = async { self.provider.create(&blueprint(&self.site, &*self.provider, order).await?).await };
+            let create = async {
+                let blueprint = blueprint(&self.site, &*self.provider, order).await?;
+                // A swamped host can fail a launch that would work a moment later.
+                patiently(|| self.provider.create(&blueprint)).await
+            };
             return timeout(START_TIMEOUT, create).await.map_err(late)?;
         }
         loop {

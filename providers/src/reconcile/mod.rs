@@ -22,6 +22,7 @@ use self::keeper::Keeper;
 use crate::{Blobs, Guest, Performer, Provider, Repos};
 
 const RETRY_AFTER: Duration = Duration::from_millis(500);
+const TRIES: u32 = 3;
 
 /// Whoever gives the orders.
 #[async_trait]
@@ -153,4 +154,19 @@ fn now() -> Timestamp {
 /// Keeps text from a sandbox or a tool from swelling a record.
 fn brief(error: &Error) -> String {
     error.message[..error.message.floor_char_boundary(1000)].into()
+}
+
+/// Tries a few times, or for as long as the disk is full.
+async fn patiently<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn() -> F) -> Result<T, Error> {
+    let mut failures = 0;
+    loop {
+        match attempt().await {
+            Err(error) if error.code == Code::StorageFull => tokio::time::sleep(Duration::from_secs(2)).await,
+            Err(_) if failures + 1 < TRIES => {
+                failures += 1;
+                tokio::time::sleep(RETRY_AFTER).await;
+            }
+            outcome => return outcome,
+        }
+    }
 }

@@ -30,7 +30,8 @@ fn a_thousand_jobs_driven_through_kafka_alone_all_come_back_once_each() {
     let events = close_the_books(&cluster);
     let (replies, mut cost) = (replies_by_id(kafka), Money::default());
     assert_eq!((replies.len(), events.of("agent.requested").len()), (1010, 1000));
-    assert_eq!(events.of("exec.finished").len(), 1000);
+    let unstarted = events.of("agent.failed").into_iter().find(|event| event["data"]["exec"].is_null());
+    assert_eq!(events.of("exec.finished").len(), 1000, "{unstarted:?}");
     for n in 0..1000 {
         let [reply] = &replies[&format!("job-{n}")][..] else { panic!("job {n} has several replies") };
         let done = result(reply.clone());

@@ -15,13 +15,15 @@ const BUDGET: usize = 24;
 /// Adds a byte to a file for each half second that it has run.
 const METER: &str = "while sleep 0.5; do printf . >> meter; done";
 
+type Fault = fn(&Cluster, &Load);
+
 #[test]
 fn nothing_acknowledged_is_lost_or_repeated_through_every_fault() {
     let Some(cluster) = Cluster::with_own_broker() else { return };
     let cluster = cluster.configured(DOLLAR_A_SECOND).start(3);
     let load = Load::on(&cluster);
     load.during(|| {
-        let faults: [(_, fn(&Cluster, &Load)); 4] =
+        let faults: [(_, Fault); 4] =
             [("kill", kill_a_node), ("freeze", freeze_a_node), ("broker", restart_the_broker), ("flush", flush_redis)];
         for (name, fault) in faults {
             let (team, spenders) = start_spending(&cluster, name);
