@@ -156,6 +156,19 @@ fn supervised(body: Body, mut dismissal: BoxFuture<'static, Error>, busy: Busy, 
     Body::new(StreamBody::new(frames))
 }
 
+/// Each body that an error passes through wraps it once more.
 fn error_in(cause: axum::Error) -> Error {
-    cause.into_inner().downcast().map_or_else(Error::internal, |error| *error)
+    let mut causes = std::iter::successors(std::error::Error::source(&cause), |cause| cause.source());
+    causes.find_map(|cause| cause.downcast_ref::<Error>()).cloned().unwrap_or_else(|| Error::internal(&cause))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_streams_error_keeps_its_code() {
+        let body = Body::from_stream(futures_util::stream::iter([Err::<Vec<u8>, _>(stopping())]));
+        assert_eq!(error_in(body.into_data_stream().next().await.unwrap().unwrap_err()), stopping());
+    }
 }
