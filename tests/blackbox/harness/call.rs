@@ -159,6 +159,9 @@ impl fmt::Display for Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
+        if thread::panicking() {
+            eprintln!("at the failure, {self}");
+        }
         self.child.kill().ok();
         self.child.wait().ok();
     }
