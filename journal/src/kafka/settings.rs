@@ -33,9 +33,11 @@ const EVERY_CLIENT: &[(&str, &str)] = &[
     ("allow.auto.create.topics", "false"),
     ("enable.metrics.push", "false"),
     ("log.connection.close", "false"),
-    // Bootstrapping anew forgets the back-off, so that in an outage each client starts dozens of threads a second.
-    ("metadata.recovery.strategy", "none"),
-    ("reconnect.backoff.ms", "20"),
+    // A broker that is starting can list no brokers at all, and only bootstrapping anew recovers from that.
+    ("metadata.recovery.strategy", "rebootstrap"),
+    ("metadata.recovery.rebootstrap.trigger.ms", "10000"),
+    // It also paces that bootstrapping, each round of which starts threads.
+    ("reconnect.backoff.ms", "200"),
     ("reconnect.backoff.max.ms", "1000"),
     ("retry.backoff.ms", "2"),
     ("retry.backoff.max.ms", "250"),
