@@ -6,8 +6,8 @@ use std::{
 };
 
 use godel_events::{
-    AgentEvent, AgentId, Charge, Error, Event, Money, Period, Rate, Record, Span, TeamEvent, TeamName, TeamSettings,
-    Timestamp,
+    AgentEvent, AgentId, Balance, Charge, Error, Event, Money, Period, Rate, Record, Span, TeamEvent, TeamName,
+    TeamSettings, Timestamp,
 };
 use godel_journal::{Journal, Position};
 
@@ -18,16 +18,6 @@ use crate::{
 };
 
 const MAX_PROBLEMS: usize = 100;
-
-/// A team's sums just after one of its records.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Balance {
-    pub team: TeamName,
-    pub sequence: u64,
-    pub spent_total: Money,
-    pub held: Money,
-    pub live_agents: u64,
-}
 
 #[derive(Default)]
 pub struct Audit {

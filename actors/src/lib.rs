@@ -15,7 +15,7 @@ mod team;
 mod turn;
 
 pub use agent::Agent;
-pub use audit::{Audit, Balance, audit};
+pub use audit::{Audit, audit};
 pub use partition::{Effects, Input, Partition, Role, Term, event_messages};
 pub use state::State;
 pub use team::Team;

@@ -37,6 +37,6 @@ pub use quantity::{Cpu, Size, Span};
 pub use record::{Answer, OwedReply, Record, Reply, ReplyNote};
 pub use spec::{Isolation, Offer, Repo, Resources, Restart, Sealed, Spec};
 pub use task::{Blob, Branch, Done, Exec, Exit, ExitReason, File, Stdin, Task, Terminal, Work};
-pub use team::{TeamPatch, TeamSettings};
+pub use team::{Balance, TeamPatch, TeamSettings};
 pub use text::Invalid;
 pub use time::{Period, Timestamp};

@@ -1,10 +1,10 @@
-//! What a team may do.
+//! What a team may do, and how it stands.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
-use crate::{Cpu, Isolation, Money, Period, Size};
+use crate::{Cpu, Isolation, Money, Period, Size, TeamName};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TeamSettings {
@@ -16,6 +16,17 @@ pub struct TeamSettings {
     /// In order of preference. Empty allows every configured runtime.
     pub runtimes: Vec<String>,
     pub min_isolation: Option<Isolation>,
+}
+
+/// A team's sums just after one of its records. The actors and the ledger each work it out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Balance {
+    pub team: TeamName,
+    /// Of its last event.
+    pub sequence: u64,
+    pub spent_total: Money,
+    pub held: Money,
+    pub live_agents: u64,
 }
 
 /// A change to a team. A field that is left out stays as it is; null or "none" removes a limit.

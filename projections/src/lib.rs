@@ -51,7 +51,7 @@ pub use keys::KeyView;
 pub use ledger::{CostQuery, CostRow, Costs, Dimension};
 pub use publish::HISTOGRAM_BUCKETS;
 pub use redis_board::RedisBoard;
-pub use teams::{Balance, BudgetView, TeamView};
+pub use teams::{BudgetView, TeamView};
 pub use watch::AgentWatch;
 
 use crate::{

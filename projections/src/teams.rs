@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use godel_events::{Cpu, Error, Isolation, Money, Period, Size, TeamName, TeamSettings, Threshold, Timestamp};
+use godel_events::{Balance, Cpu, Error, Isolation, Money, Period, Size, TeamName, TeamSettings, Threshold, Timestamp};
 use rusqlite::{Connection, params};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -48,17 +48,6 @@ pub struct BudgetView {
     pub period_end: Option<Timestamp>,
     /// Whether this limit has run out in this period.
     pub exhausted: bool,
-}
-
-/// What a replay of the team's events must also arrive at.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Balance {
-    pub team: TeamName,
-    /// Of its last event.
-    pub sequence: u64,
-    pub spent_total: Money,
-    pub held: Money,
-    pub live_agents: u64,
 }
 
 /// A team, or the system's stream, as of its last event.

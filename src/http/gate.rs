@@ -43,13 +43,13 @@ pub enum Peer {
 pub async fn gate(State(app): State<App>, Extension(peer): Extension<Peer>, request: Request, next: Next) -> Response {
     let began = Instant::now();
     let route = request.extensions().get().map_or("unmatched", MatchedPath::as_str).to_owned();
-    let is_from_a_node = another_node(&app, &request).is_some_and(|caller| caller.is_ok());
-    let credentials = request.headers().get(header::AUTHORIZATION).filter(|_| is_from_a_node);
+    let from_node = another_node(&app, &request);
+    let credentials = request.headers().get(header::AUTHORIZATION).filter(|_| matches!(from_node, Some(Ok(_))));
     let proof = app.node.peers().zip(credentials).map(|(peers, credentials)| peers.proof(credentials));
     let mut response = if OPEN_ROUTES.contains(&route.as_str()) {
         next.run(request).await
     } else {
-        admit(&app, peer, request, next).await.unwrap_or_else(|error| Failure(error).into_response())
+        admit(&app, peer, from_node, request, next).await.unwrap_or_else(|error| Failure(error).into_response())
     };
     if route.strip_prefix(API) == Some("/commands")
         && let Some(error) = response.extensions_mut().remove::<Error>()
@@ -64,9 +64,15 @@ pub async fn gate(State(app): State<App>, Extension(peer): Extension<Peer>, requ
     response
 }
 
-async fn admit(app: &App, peer: Peer, mut request: Request, next: Next) -> Result<Response, Error> {
+async fn admit(
+    app: &App,
+    peer: Peer,
+    from_node: Option<Result<Caller, Error>>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Error> {
     let key_revoked = app.key_revoked.subscribe();
-    let (caller, secret) = match (peer, another_node(app, &request)) {
+    let (caller, secret) = match (peer, from_node) {
         (_, Some(caller)) => (caller?, None),
         (Peer::Owner, None) => (Caller::admin(), None),
         (Peer::Anyone, None) => {

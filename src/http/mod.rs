@@ -21,23 +21,19 @@ mod server;
 mod socket;
 mod teams;
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{sync::Arc, time::Duration};
 
 use activity::Activity;
 pub use admin::NodeInfo;
 pub use frame::{Frame, Note};
 pub use gate::ERROR_TRAILER;
-use godel_events::Timestamp;
 pub use relay::PEER_COMMANDS;
 pub use server::{HEADER_TIMEOUT, serve};
 pub use socket::{Socket, SocketPath};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::node::Node;
+use crate::node::{Node, now};
 
 pub const API: &str = "/api/v1";
 /// The longest that a log or event stream stays silent.
@@ -69,8 +65,4 @@ impl App {
         let (activity, stopping, key_revoked) = Default::default();
         Self { node, process: process.into(), activity, stopping, key_revoked }
     }
-}
-
-fn now() -> Timestamp {
-    SystemTime::now().into()
 }

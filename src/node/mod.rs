@@ -248,6 +248,6 @@ fn checkpoints(cache: &Path, partition: u16) -> PathBuf {
     cache.join(format!("checkpoint-{partition}.db"))
 }
 
-fn now() -> Timestamp {
+pub fn now() -> Timestamp {
     SystemTime::now().into()
 }

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use godel_actors::Balance;
 use godel_events::{AgentId, AgentState, Error};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -34,10 +33,7 @@ impl Node {
     /// The actors and the ledger do their sums apart, and must agree after the same event.
     async fn audit_journal(&self) -> Result<Verification, Error> {
         let ledger = self.projections.balances().await?.into_iter();
-        let mut unmatched = BTreeMap::from_iter(ledger.map(|line| {
-            let godel_projections::Balance { team, sequence, spent_total, held, live_agents } = line;
-            (team.clone(), Balance { team, sequence, spent_total, held, live_agents })
-        }));
+        let mut unmatched = BTreeMap::from_iter(ledger.map(|balance| (balance.team.clone(), balance)));
         let (journal, cache) = (self.journal.clone(), self.cache.clone());
         let replay = move || {
             let mut found = Verification::default();

@@ -65,6 +65,12 @@ enum Status {
     Failed(Error),
 }
 
+impl Status {
+    fn term(&self) -> Option<Term> {
+        if let Self::Leading(term) = self { Some(*term) } else { None }
+    }
+}
+
 pub struct Partition {
     from_clients: mpsc::UnboundedSender<Submission>,
     /// Served first, so that no crowd of clients can make a lease run out. Each agent has only a
@@ -124,13 +130,12 @@ impl Partition {
     }
 
     pub fn term(&self) -> Option<Term> {
-        if let Status::Leading(term) = *self.status.borrow() { Some(term) } else { None }
+        self.status.borrow().term()
     }
 
     /// Waits until [`Self::term`] is no longer `known`. Once it is closed, that is never.
     pub async fn term_after(&self, known: Option<Term>) -> Option<Term> {
-        let term_in = |status: &Status| if let Status::Leading(term) = status { Some(*term) } else { None };
-        let term = term_in(&self.status_when(|status| term_in(status) != known).await);
+        let term = self.status_when(|status| status.term() != known).await.term();
         if term == known { std::future::pending().await } else { term }
     }
 

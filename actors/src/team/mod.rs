@@ -6,12 +6,13 @@ mod roster;
 
 use std::collections::BTreeMap;
 
-use godel_events::{AgentEvent, AgentId, Event, Money, Period, Span, TeamEvent, TeamName, TeamSettings, Timestamp};
+use godel_events::{
+    AgentEvent, AgentId, Balance, Event, Money, Period, Span, TeamEvent, TeamName, TeamSettings, Timestamp,
+};
 pub(crate) use roster::Standing;
 use serde::{Deserialize, Serialize};
 
 use self::{budget::Term, roster::Roster};
-use crate::Balance;
 
 /// The longest period, and a margin for a clock that was set back.
 const DAYS_REMEMBERED: u64 = 62;

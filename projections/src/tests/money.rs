@@ -1,9 +1,9 @@
 //! Leases, budgets and the ledger.
 
-use godel_events::{Money, Span};
+use godel_events::{Balance, Money, Span};
 
 use super::*;
-use crate::{Balance, Costs};
+use crate::Costs;
 
 async fn costs(rig: &Rig, query: CostQuery) -> Costs {
     rig.views.costs(query, at(DAY + 500)).await.unwrap()

@@ -15,6 +15,7 @@ use std::{
 };
 
 pub(super) use directory::{Directory, Introduction};
+use futures_util::FutureExt;
 use godel_actors::Role;
 use godel_events::{Error, OwedReply, TeamName};
 use godel_journal::{Change, KafkaJournal, Membership};
@@ -65,12 +66,12 @@ impl Node {
         let until_leaving = |duty| drop(tokio::spawn(cluster.leaving.clone().run_until_cancelled_owned(duty)));
         cluster.directory.announce(self.config.sharing.advertise.clone().unwrap_or(url));
         for (number, _) in (0..).zip(&self.router.partitions) {
-            until_leaving(boxed(self.clone().serve_terms(number)));
+            until_leaving(self.clone().serve_terms(number).boxed());
         }
         if let Some(due) = cluster.replies_due.lock().unwrap_or_else(PoisonError::into_inner).take() {
-            until_leaving(boxed(self.clone().publish_replies(due)));
+            until_leaving(self.clone().publish_replies(due).boxed());
         }
-        until_leaving(boxed(self.clone().patrol()));
+        until_leaving(self.clone().patrol().boxed());
 
         let (node, runtime) = (self.clone(), Handle::current());
         let (journal, id) = (cluster.journal.clone(), self.identity.id.clone());
@@ -139,8 +140,4 @@ impl Node {
             metrics::gauge!("godel_inbox_lag", "partition" => number.to_string()).set(0);
         }
     }
-}
-
-fn boxed(duty: impl Future<Output = ()> + Send + 'static) -> futures_util::future::BoxFuture<'static, ()> {
-    Box::pin(duty)
 }
