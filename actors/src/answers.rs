@@ -3,8 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use godel_events::{
-    AgentId, Answer, Awaited, Code, CommandId, Error, Event, Header, OwedReply, Record, ReplyNote, Span, TeamName,
-    Timestamp,
+    Answer, Awaited, Code, CommandId, Error, Header, OwedReply, Record, ReplyNote, Span, Subject, TeamName, Timestamp,
 };
 use serde::{Deserialize, Serialize};
 
@@ -28,7 +27,7 @@ pub(crate) struct Answered {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Answers {
     pub unsaved: HashMap<CommandKey, Answered>,
-    waiting: HashMap<AgentId, Vec<(CommandKey, Answered)>>,
+    waiting: HashMap<Subject, Vec<(CommandKey, Answered)>>,
     pub debts: HashMap<CommandKey, Debt>,
     pub unsaved_debts: HashSet<CommandKey>,
 }
@@ -77,7 +76,7 @@ impl Answers {
     /// Goes on waiting for a command that a checkpoint holds.
     pub fn await_effect(&mut self, key: CommandKey, answered: Answered) {
         if let Some(awaited) = &answered.awaits {
-            self.waiting.entry(awaited.agent.clone()).or_default().push((key, answered));
+            self.waiting.entry(awaited.subject.clone()).or_default().push((key, answered));
         }
     }
 
@@ -117,8 +116,8 @@ impl Answers {
     fn note_answers(&mut self, record: &Record) -> Vec<(CommandKey, Answer)> {
         let mut finished = Vec::new();
         for event in &record.events {
-            let Event::Agent { agent, event } = event else { continue };
-            let Some(waiting) = self.waiting.get_mut(agent) else { continue };
+            let Some(subject) = event.subject() else { continue };
+            let Some(waiting) = self.waiting.get_mut(&subject) else { continue };
             waiting.retain(|(key, answered)| {
                 let Some(last) = answered.awaits.as_ref().and_then(|awaited| awaited.answer(event)) else {
                     return true;
@@ -129,7 +128,7 @@ impl Answers {
                 false
             });
             if waiting.is_empty() {
-                self.waiting.remove(agent);
+                self.waiting.remove(&subject);
             }
         }
         if let (Some(header), Some(first)) = (&record.command, record.answer.clone()) {

@@ -144,7 +144,7 @@ impl Books {
                 self.settings = settings.clone();
                 return Ok(());
             }
-            Event::Key(_) => return Ok(()),
+            Event::Tree { .. } | Event::Key(_) => return Ok(()),
         };
         let term = (threshold.limit, threshold.period, threshold.period_start);
         ensure(self.alarms[alarm].replace(term) != Some(term), "the same budget alarm was raised twice")

@@ -38,7 +38,7 @@ impl State {
         for (sequence, event) in record.numbered() {
             team.apply(event);
             let Event::Agent { agent: id, event } = event else { continue };
-            if let AgentEvent::Requested { spec, offer } = event {
+            if let AgentEvent::Requested { spec, offer, .. } = event {
                 self.agents.insert(id.clone(), Agent::new(id.clone(), name.clone(), spec.clone(), offer.clone()));
             }
             let unknown = || broken(format!("event {sequence} is about {id}, which is not alive"));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use godel_events::{
     AgentCommand, AgentId, Awaited, Code, Command, Envelope, Error, Event, KeyCommand, KeyEvent, Order, Record, Spawn,
-    TeamEvent, TeamName, Timestamp,
+    Subject, TeamEvent, TeamName, Timestamp,
 };
 use serde_json::{Value, json};
 
@@ -78,6 +78,7 @@ pub(crate) async fn take_turn(cast: &mut impl Cast, envelope: Envelope, now: Tim
             Ok(Accepted::event(json!({ "team": team }), Event::Team(TeamEvent::Set(settings))))
         }
         Command::Key(command) => Ok(decide_key(command)),
+        Command::Tree(tree, _) => Err(Error::new(Code::NotFound, format_args!("team {team} has no live tree {tree}"))),
         Command::Spawn(spawn) => spawn_agent(cast, &team, *spawn, now).await?,
         Command::Agent(agent, command) => ask_agent(cast, &team, agent, command, now).await?,
     };
@@ -191,7 +192,7 @@ impl Accepted {
         Self {
             order: if events.is_empty() { None } else { agent.order() },
             standing: Some((id.clone(), agent.standing())),
-            awaits: goal.map(|goal| Awaited { agent: id.clone(), goal }),
+            awaits: goal.map(|goal| Awaited { subject: Subject::Agent(id.clone()), goal }),
             events: events.into_iter().map(|event| Event::Agent { agent: id.clone(), event }).collect(),
             result,
         }

@@ -14,7 +14,7 @@ pub struct CloudEvent {
     pub source: String,
     #[serde(rename = "type")]
     pub kind: String,
-    /// The agent, team or key that it is about.
+    /// The agent, tree, team or key that it is about.
     pub subject: String,
     pub time: Timestamp,
     pub datacontenttype: String,
@@ -39,6 +39,7 @@ impl Record {
                 kind: format!("godel.{}", written["type"].as_str().unwrap_or_default()),
                 subject: match event {
                     Event::Agent { agent, .. } => agent.to_string(),
+                    Event::Tree { tree, .. } => tree.to_string(),
                     Event::Team(_) => self.team.to_string(),
                     Event::Key(KeyEvent::Created(key)) => key.id.to_string(),
                     Event::Key(KeyEvent::Revoked { id }) => id.to_string(),
@@ -61,6 +62,7 @@ fn without_secrets(mut event: CloudEvent) -> CloudEvent {
     let secrets: &[_] = match event.kind.as_str() {
         "godel.agent.requested" => &[("/spec", "env"), ("/spec/job", "env")],
         "godel.task.accepted" => &[("/work/exec", "env")],
+        "godel.tree.started" | "godel.tree.resumed" => &[("/spec", "credentials")],
         "godel.key.created" => &[("", "hash")],
         _ => &[],
     };

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     AgentId, CommandId, Copied, Invalid, Isolation, Key, KeyId, Money, Offer, Report, Span, Spec, Task, TeamName,
-    TeamPatch, Timestamp,
+    TeamPatch, Timestamp, TreeId,
+    tree::{Seat, TreeCommand},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +23,10 @@ pub struct Envelope {
 impl Envelope {
     pub fn internal(team: TeamName, agent: AgentId, command: AgentCommand) -> Self {
         Self { team, principal: Principal::System, header: None, command: Command::Agent(agent, command) }
+    }
+
+    pub fn for_tree(team: TeamName, tree: TreeId, command: TreeCommand) -> Self {
+        Self { team, principal: Principal::System, header: None, command: Command::Tree(tree, command) }
     }
 }
 
@@ -42,6 +47,7 @@ pub enum Command {
     SetTeam(TeamPatch),
     Spawn(Box<Spawn>),
     Agent(AgentId, AgentCommand),
+    Tree(TreeId, TreeCommand),
     Key(KeyCommand),
 }
 
@@ -54,6 +60,7 @@ pub struct Spawn {
     /// All that the node's runtimes offer, best first. The team picks one.
     pub offers: Vec<Offer>,
     pub by_administrator: bool,
+    pub seat: Option<Seat>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -21,6 +21,8 @@ words! {
         /// This host or runtime cannot do what was asked.
         Unsupported = "unsupported",
         SandboxFailed = "sandbox_failed",
+        /// A model's server refused a call, or kept failing.
+        ModelFailed = "model_failed",
         Overloaded = "overloaded",
         Unavailable = "unavailable",
         StorageFull = "storage_full",

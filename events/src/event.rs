@@ -8,10 +8,12 @@ use serde_json::Value;
 
 use crate::{
     AgentId, Done, Error, Exit, KeyId, Money, Offer, Period, Placement, Rate, Remains, Span, Spec, Task, TaskId,
-    TeamName, TeamSettings, Timestamp, text::words,
+    TeamName, TeamSettings, Timestamp, TreeId,
+    text::words,
+    tree::{Seat, TreeEvent},
 };
 
-/// Written as `{"type": …, "data": …}`, with `"agent"` in front where there is one.
+/// Written as `{"type": …, "data": …}`, with `"agent"` or `"tree"` in front where there is one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(untagged)]
 pub enum Event {
@@ -19,6 +21,11 @@ pub enum Event {
         agent: AgentId,
         #[serde(flatten)]
         event: AgentEvent,
+    },
+    Tree {
+        tree: TreeId,
+        #[serde(flatten)]
+        event: Box<TreeEvent>,
     },
     Team(TeamEvent),
     Key(KeyEvent),
@@ -31,6 +38,8 @@ impl<'de> Deserialize<'de> for Event {
         let event = if let Some(agent) = value.get("agent") {
             AgentId::deserialize(agent)
                 .and_then(|agent| Ok(Self::Agent { agent, event: AgentEvent::deserialize(&value)? }))
+        } else if let Some(tree) = value.get("tree") {
+            TreeId::deserialize(tree).and_then(|tree| Ok(Self::Tree { tree, event: Box::deserialize(&value)? }))
         } else if value["type"].as_str().is_some_and(|kind| kind.starts_with("key.")) {
             KeyEvent::deserialize(&value).map(Self::Key)
         } else {
@@ -44,7 +53,13 @@ impl<'de> Deserialize<'de> for Event {
 #[serde(tag = "type", content = "data")]
 pub enum AgentEvent {
     #[serde(rename = "agent.requested")]
-    Requested { spec: Arc<Spec>, offer: Offer },
+    Requested {
+        spec: Arc<Spec>,
+        offer: Offer,
+        /// Present when it is the sandbox of a tree's node.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        seat: Option<Seat>,
+    },
     /// An incarnation is up. The first one starts the clock.
     #[serde(rename = "agent.started")]
     Started { incarnation: u32, placement: Placement, deadline: Option<Timestamp> },
@@ -208,6 +223,8 @@ words! {
         /// Its team's budget has no room. It resumes by itself when there is some.
         BudgetExhausted = "budget_exhausted",
         AgentBudgetExhausted = "agent_budget_exhausted",
+        /// Its tree's budget has no room until some calls have settled.
+        TreeBudgetExhausted = "tree_budget_exhausted",
     }
 }
 

@@ -3,12 +3,34 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{AgentEvent, AgentId, AgentState, Answer, Code, Done, EndReason, Ended, Error, PauseReason, TaskId};
+use crate::{
+    AgentEvent, AgentId, AgentState, Answer, Code, Done, EndReason, Ended, Error, Event, PauseReason, TaskId, TreeId,
+    tree::TreeEvent,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Awaited {
-    pub agent: AgentId,
+    #[serde(flatten)]
+    pub subject: Subject,
     pub goal: Goal,
+}
+
+/// What an event is about, unless that is a team or a key.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    Agent(AgentId),
+    Tree(TreeId),
+}
+
+impl Event {
+    pub fn subject(&self) -> Option<Subject> {
+        match self {
+            Self::Agent { agent, .. } => Some(Subject::Agent(agent.clone())),
+            Self::Tree { tree, .. } => Some(Subject::Tree(tree.clone())),
+            Self::Team(_) | Self::Key(_) => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,10 +43,20 @@ pub enum Goal {
 }
 
 impl Awaited {
-    /// The final answer, if this event of the agent settles the matter.
-    pub fn answer(&self, event: &AgentEvent) -> Option<Answer> {
+    /// The final answer, if this event of its subject settles the matter.
+    pub fn answer(&self, event: &Event) -> Option<Answer> {
+        match event {
+            Event::Agent { agent, event } => self.answer_about(agent, event),
+            Event::Tree { tree, event } => {
+                let TreeEvent::Finished(end) = &**event else { return None };
+                Some(Ok(joined(json!({ "tree": tree }), json!(end))))
+            }
+            Event::Team(_) | Event::Key(_) => None,
+        }
+    }
+
+    fn answer_about(&self, agent: &AgentId, event: &AgentEvent) -> Option<Answer> {
         use AgentEvent as E;
-        let agent = &self.agent;
         let about_agent = |fields: Value| Some(Ok(joined(json!({ "agent": agent }), fields)));
         match (&self.goal, event) {
             (Goal::Running, E::Started { .. } | E::Resumed {}) => about_agent(json!({ "state": AgentState::Running })),
@@ -32,7 +64,7 @@ impl Awaited {
                 Some(Err(Error::new(Code::Conflict, format_args!("agent {agent} was paused again before it ran"))))
             }
             (Goal::Paused, E::Paused { .. }) => about_agent(json!({ "state": AgentState::Paused })),
-            (Goal::Running | Goal::Paused, E::Stopped(ended) | E::Failed(ended)) => Some(Err(self.too_late(ended))),
+            (Goal::Running | Goal::Paused, E::Stopped(ended) | E::Failed(ended)) => Some(Err(too_late(agent, ended))),
             (Goal::Ended, E::Stopped(ended) | E::Failed(ended)) => {
                 about_agent(joined(json!({ "state": ended.ending.reason.state() }), json!(ended)))
             }
@@ -49,14 +81,14 @@ impl Awaited {
             _ => None,
         }
     }
+}
 
-    fn too_late(&self, Ended { ending, .. }: &Ended) -> Error {
-        match ending.reason {
-            EndReason::StartFailed => {
-                Error::new(Code::SandboxFailed, format_args!("agent {} could not start: {ending}", self.agent))
-            }
-            _ => Error::new(Code::Conflict, format_args!("agent {} has ended: {ending}", self.agent)),
+fn too_late(agent: &AgentId, Ended { ending, .. }: &Ended) -> Error {
+    match ending.reason {
+        EndReason::StartFailed => {
+            Error::new(Code::SandboxFailed, format_args!("agent {agent} could not start: {ending}"))
         }
+        _ => Error::new(Code::Conflict, format_args!("agent {agent} has ended: {ending}")),
     }
 }
 

@@ -56,6 +56,18 @@ checked_text!(
     "an agent's id: `a` and 15 lower-case letters or digits"
 );
 checked_text!(
+    /// `t`, the team's slot in two base-36 digits, and 13 random ones.
+    TreeId,
+    |text| text.len() == 16 && text.starts_with('t') && is_base36(text) && slot_in(text).is_some(),
+    "a tree's id: `t` and 15 lower-case letters or digits"
+);
+checked_text!(
+    /// Names something within a tree, by chance or by a digest of what it is.
+    Token,
+    |text| (1..=32).contains(&text.len()) && is_base36(text),
+    "an id within a tree: up to 32 lower-case letters or digits"
+);
+checked_text!(
     /// Unique within its agent.
     TaskId,
     |text| (1..=32).contains(&text.len()) && is_base36(text),
@@ -111,6 +123,26 @@ impl AgentId {
 
     pub fn slot(&self) -> u16 {
         slot_in(&self.0).unwrap_or_default()
+    }
+}
+
+impl TreeId {
+    pub fn mint(team: &TeamName, random: u64) -> Self {
+        Self(format!("t{}{}", base36(team.slot().into(), 2), base36(random, 13)).into())
+    }
+
+    pub fn slot(&self) -> u16 {
+        slot_in(&self.0).unwrap_or_default()
+    }
+}
+
+impl Token {
+    pub fn mint(random: u64) -> Self {
+        Self(base36(random, 13).into())
+    }
+
+    pub fn of_digest(digest: u128) -> Self {
+        Self(format!("{digest:032x}").into())
     }
 }
 

@@ -11,6 +11,7 @@ mod error;
 mod event;
 mod goal;
 mod ids;
+mod model;
 mod money;
 mod order;
 mod quantity;
@@ -21,6 +22,7 @@ mod task;
 mod team;
 mod text;
 mod time;
+pub mod tree;
 
 pub use cloud::CloudEvent;
 pub use command::{AgentCommand, Command, Envelope, Header, KeyCommand, Principal, Spawn};
@@ -29,8 +31,9 @@ pub use event::{
     AgentEvent, AgentState, Charge, Copied, Direction, EndReason, Ended, Ending, Event, Key, KeyEvent, PauseReason,
     TeamEvent, Threshold,
 };
-pub use goal::{Awaited, Goal};
-pub use ids::{AgentId, AgentName, CommandId, KeyId, SLOTS, TaskId, TeamName};
+pub use goal::{Awaited, Goal, Subject};
+pub use ids::{AgentId, AgentName, CommandId, KeyId, SLOTS, TaskId, TeamName, Token, TreeId};
+pub use model::{Api, Model, TokenPrice, Tokens};
 pub use money::{Meter, Money, Price, Rate};
 pub use order::{Condition, Enforced, Enforcement, Observation, Order, Placement, Remains, Report, Usage, Want};
 pub use quantity::{Cpu, Size, Span};

@@ -72,7 +72,7 @@ impl Changes<'_> {
         match event {
             Event::Team(TeamEvent::Set(settings)) => team.settings = settings.clone(),
             Event::Team(TeamEvent::BudgetExhausted(stop)) => team.last_stop = Some(*stop),
-            Event::Team(TeamEvent::BudgetWarning(_)) => {}
+            Event::Team(TeamEvent::BudgetWarning(_)) | Event::Tree { .. } => {}
             Event::Key(event) => key_event(self.db, event, record.time)?,
             Event::Agent { agent, event } => {
                 if let AgentEvent::Charged(charge) = event {
@@ -86,7 +86,7 @@ impl Changes<'_> {
 
     fn agent_event(&mut self, record: &Record, sequence: u64, id: &AgentId, event: &AgentEvent) -> Outcome<()> {
         let agent = match (self.agents.entry(id.clone()), event) {
-            (place, AgentEvent::Requested { spec, offer }) => {
+            (place, AgentEvent::Requested { spec, offer, .. }) => {
                 place.insert_entry(Agent::requested(id, spec, offer, record)).into_mut()
             }
             (Entry::Occupied(known), _) => known.into_mut(),

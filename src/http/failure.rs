@@ -51,7 +51,7 @@ fn status(code: Code) -> StatusCode {
         Code::Unsupported => StatusCode::UNPROCESSABLE_ENTITY,
         Code::QuotaExceeded => StatusCode::TOO_MANY_REQUESTS,
         Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
-        Code::SandboxFailed => StatusCode::BAD_GATEWAY,
+        Code::SandboxFailed | Code::ModelFailed => StatusCode::BAD_GATEWAY,
         Code::Overloaded | Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         Code::OutcomeUnknown => StatusCode::GATEWAY_TIMEOUT,
         Code::StorageFull => StatusCode::INSUFFICIENT_STORAGE,

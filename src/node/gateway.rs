@@ -106,6 +106,9 @@ impl Node {
             Action::SetTeam(patch) => return for_team(self.set_team(caller, patch)?),
             Action::CreateKey(key) => return self.create_key(caller, request.team.clone(), key.name.clone()).await,
             Action::RevokeKey(revoke) => return self.revoke_key(caller, &revoke.key).await,
+            Action::StartTree(_) | Action::ResumeTree(_) | Action::CancelTree(_) | Action::ApproveTree(_) => {
+                return Err(Error::new(Code::Unsupported, "this node runs no trees"));
+            }
             Action::Exec(exec) => task(Work::Exec(self.exec(&team, exec).await?)),
             Action::ReadFile(read) => task(Work::Read { path: read.path.clone() }),
             Action::WriteFile(write) => task(self.write(&team, write).await?),
@@ -155,6 +158,7 @@ impl Node {
             isolation: launch.isolation,
             offers,
             by_administrator: caller.team.is_none(),
+            seat: None,
         })))
     }
 

@@ -16,7 +16,7 @@ impl Agent {
     /// The first decision of a new agent.
     pub(crate) fn request(&self, funds: Option<Funds>, now: Timestamp) -> Result<Decision, Error> {
         let mut draft = Draft::of(self, funds, now);
-        draft.emit(AgentEvent::Requested { spec: self.spec.clone(), offer: self.offer.clone() });
+        draft.emit(AgentEvent::Requested { spec: self.spec.clone(), offer: self.offer.clone(), seat: None });
         draft.require_money()?;
         draft.take_lease();
         Ok(match self.spec.job {

@@ -67,7 +67,7 @@ impl Dirty {
         self.teams.insert(record.team.clone());
         self.agents.extend(record.events.iter().filter_map(|event| match event {
             Event::Agent { agent, .. } => Some(agent.clone()),
-            Event::Team(_) | Event::Key(_) => None,
+            Event::Tree { .. } | Event::Team(_) | Event::Key(_) => None,
         }));
     }
 }

@@ -61,6 +61,7 @@ pub fn spawn(agent: &AgentId, spec: Spec) -> Command {
     let offer = |isolation| Offer { runtime: "worktree".into(), isolation, price };
     let offers = vec![offer(Isolation::Namespace), offer(Isolation::None)];
     Command::Spawn(Box::new(Spawn {
+        seat: None,
         agent: agent.clone(),
         spec,
         runtime: None,

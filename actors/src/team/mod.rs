@@ -72,7 +72,7 @@ impl Team {
                 self.spent_by_day.retain(|other, _| *other >= day - Span::DAY * DAYS_REMEMBERED);
                 self.spent_total += charge.amount;
             }
-            Event::Agent { .. } | Event::Key(_) => {}
+            Event::Agent { .. } | Event::Tree { .. } | Event::Key(_) => {}
         }
     }
 

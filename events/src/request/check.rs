@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, fmt::Display, ops::RangeInclusive};
 
-use super::{Action, Exec, Launch, Request, WriteFile};
-use crate::{AgentId, Code, Cpu, Error, Money, Resources, Size, Span};
+use super::{Action, Exec, Launch, Request, StartTree, WriteFile};
+use crate::{AgentId, Code, Cpu, Error, Money, Resources, Size, Span, TokenPrice, tree::Limits};
 
 const CPU: RangeInclusive<Cpu> = Cpu::from_millis(10)..=Cpu::from_millis(1_024_000);
 const MEMORY: RangeInclusive<Size> = Size::from_mib(16)..=Size::from_mib(16 << 20);
@@ -15,6 +15,9 @@ const MAX_PATH_BYTES: usize = 1024;
 const MAX_LABEL_BYTES: usize = 256;
 const MAX_LABELS: usize = 32;
 const MAX_OUTPUTS: usize = 32;
+const MAX_PATTERNS: usize = 32;
+const MAX_QUESTION_BYTES: usize = 64 << 10;
+const MAX_CREDENTIALS_BYTES: usize = 32 << 10;
 /// Together with the limits above, this keeps every record within its own.
 const MAX_ARGV_AND_ENV_BYTES: usize = 128 << 10;
 
@@ -65,7 +68,15 @@ impl Request {
                 within("data.budget", patch.budget.flatten(), BUDGET)
             }
             Action::CreateKey(key) => key.name.iter().try_for_each(|name| check_label("data.name", name)),
-            Action::Pause(_) | Action::Pull(_) | Action::RevokeKey(_) => Ok(()),
+            Action::StartTree(start) => start.check(),
+            Action::ResumeTree(resume) => {
+                resume.limits(Limits::default()).check().and(check_credentials(&resume.credentials))
+            }
+            Action::Pause(_)
+            | Action::Pull(_)
+            | Action::RevokeKey(_)
+            | Action::CancelTree(_)
+            | Action::ApproveTree(_) => Ok(()),
         }
     }
 }
@@ -129,6 +140,69 @@ impl WriteFile {
     }
 }
 
+impl StartTree {
+    fn check(&self) -> Result<(), Error> {
+        require(!self.question.trim().is_empty(), "data.question", "expected what to ask about the context")?;
+        let fits = json_bytes(&self.question) <= MAX_QUESTION_BYTES;
+        require(
+            fits,
+            "data.question",
+            format_args!("up to {MAX_QUESTION_BYTES} bytes are allowed; put the rest in the context"),
+        )?;
+        require(self.context.is_some() != self.text.is_some(), "data.context", "give either `context` or `text`")?;
+        self.context.iter().try_for_each(|uri| check_path("data.context", uri))?;
+        for (field, patterns) in [("data.include", &self.include), ("data.exclude", &self.exclude)] {
+            require(patterns.len() <= MAX_PATTERNS, field, format_args!("up to {MAX_PATTERNS} are allowed"))?;
+            patterns.iter().try_for_each(|pattern| check_label(field, pattern))?;
+        }
+        require(!self.model.is_empty(), "data.model", "expected a configured model, openai/NAME or anthropic/NAME")?;
+        check_label("data.model", &self.model)?;
+        for (field, name) in [
+            ("data.sub_model", &self.sub_model),
+            ("data.embedding_model", &self.embedding_model),
+            ("data.runtime", &self.runtime),
+        ] {
+            name.iter().try_for_each(|name| check_label(field, name))?;
+        }
+        self.price.map_or(Ok(()), |price| price.check("data.price"))?;
+        self.sub_price.map_or(Ok(()), |price| price.check("data.sub_price"))?;
+        within("data.max_output_tokens", self.max_output_tokens, 1..=1_000_000)?;
+        check_credentials(&self.credentials)?;
+        self.resources(Resources::default()).check("data")?;
+        self.limits().check()
+    }
+}
+
+impl Limits {
+    fn check(self) -> Result<(), Error> {
+        within("data.budget", self.budget, BUDGET)?;
+        within("data.max_depth", Some(self.max_depth), 1..=10)?;
+        within("data.max_calls", Some(self.max_calls), 1..=1_000_000)?;
+        within("data.concurrency", Some(self.concurrency), 1..=1000)?;
+        within("data.max_turns", Some(self.max_turns), 1..=1000)?;
+        within("data.timeout", Some(self.timeout), Span::TIMEOUTS)?;
+        within("data.block_timeout", Some(self.block_timeout), Span::TIMEOUTS)
+    }
+}
+
+impl TokenPrice {
+    pub fn check(self, field: &str) -> Result<(), Error> {
+        let classes = [Some(self.input), Some(self.output), self.cache_read, self.cache_write];
+        classes
+            .into_iter()
+            .try_for_each(|price| within(field, price, Money::ZERO..=Money::from_nanos(1_000_000 * 1_000_000_000)))
+    }
+}
+
+fn check_credentials(credentials: &BTreeMap<String, String>) -> Result<(), Error> {
+    let fits = json_bytes(credentials) <= MAX_CREDENTIALS_BYTES;
+    require(fits, "data.credentials", format_args!("together they may have up to {MAX_CREDENTIALS_BYTES} bytes"))
+}
+
+fn json_bytes(value: &impl serde::Serialize) -> usize {
+    serde_json::to_vec(value).map_or(usize::MAX, |json| json.len())
+}
+
 fn check_process(argv: &[String], cwd: Option<&str>, two_inputs: bool) -> Result<(), Error> {
     let named = argv.first().is_some_and(|program| !program.is_empty());
     require(named, "data.argv", "expected a program and its arguments, such as [\"echo\", \"hello\"]")?;
@@ -142,7 +216,7 @@ fn check_argv_and_env(argv: &[String], env: &BTreeMap<String, String>) -> Result
         require(!name.is_empty() && !name.contains(['=', '\0']), "data.env", "a name cannot be empty or contain `=`")?;
         require(!value.contains('\0'), "data.env", "a value cannot contain a NUL byte")?;
     }
-    let bytes = serde_json::to_vec(&(argv, env)).map_or(usize::MAX, |json| json.len());
+    let bytes = json_bytes(&(argv, env));
     if bytes > MAX_ARGV_AND_ENV_BYTES {
         let limit = format!("together they may have up to {MAX_ARGV_AND_ENV_BYTES} bytes of JSON, not {bytes}");
         return Err(Error::new(Code::TooLarge, format_args!("data.argv, data.env: {limit}; use stdin or a file")));

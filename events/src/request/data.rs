@@ -120,7 +120,7 @@ pub struct RevokeKey {
 }
 
 /// By hand, because serde's own refusals would quote a value, and values may be secrets.
-fn variables<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, String>, D::Error> {
+pub(super) fn variables<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, String>, D::Error> {
     let refusal = || D::Error::custom("expected an object of names and text values, such as {\"LANG\": \"C\"}");
     let variable = |(name, value)| match value {
         Value::String(text) => Ok((name, text)),

@@ -2,13 +2,15 @@
 
 mod check;
 mod data;
+mod tree;
 
 pub use data::{CreateKey, Exec, Extend, Launch, ReadFile, Resume, RevokeKey, Stop, Target, WriteFile};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
+pub use tree::{ResumeTree, StartTree, TreeTarget};
 
-use crate::{AgentName, Code, CommandId, Error, TeamName, TeamPatch};
+use crate::{AgentName, Code, CommandId, Error, TeamName, TeamPatch, TreeId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Request {
@@ -67,6 +69,14 @@ actions! {
     "agent.pull" => Pull(Target),
     "file.read" => ReadFile(ReadFile),
     "file.write" => WriteFile(WriteFile),
+    /// Starts a recursive run. Done when it has ended, with an answer or without.
+    "tree.start" => StartTree(Box<StartTree>),
+    /// Goes on with a tree that ended without an answer, paying for nothing twice. Done when it has ended again.
+    "tree.resume" => ResumeTree(ResumeTree),
+    /// Done when all of it has stopped.
+    "tree.cancel" => CancelTree(TreeTarget),
+    /// Lets the calls that wait for approval go ahead.
+    "tree.approve" => ApproveTree(TreeTarget),
     /// Creates or changes the command's team.
     "team.set" => SetTeam(TeamPatch),
     "key.create" => CreateKey(CreateKey),
@@ -85,7 +95,17 @@ impl Action {
             | Self::Pull(Target { agent })
             | Self::ReadFile(ReadFile { agent, .. })
             | Self::WriteFile(WriteFile { agent, .. }) => Some(agent),
-            Self::Spawn(_) | Self::Run(_) | Self::SetTeam(_) | Self::CreateKey(_) | Self::RevokeKey(_) => None,
+            _ => None,
+        }
+    }
+
+    /// The existing tree that it is addressed to.
+    pub fn tree(&self) -> Option<&TreeId> {
+        match self {
+            Self::ResumeTree(ResumeTree { tree, .. })
+            | Self::CancelTree(TreeTarget { tree })
+            | Self::ApproveTree(TreeTarget { tree }) => Some(tree),
+            _ => None,
         }
     }
 }
