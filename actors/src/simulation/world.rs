@@ -76,6 +76,7 @@ pub fn from_client(team: &TeamName, id: &str, command: Command) -> Envelope {
         Command::SetTeam(_) => "team.set",
         Command::Spawn(_) => "agent.spawn",
         Command::Agent(..) => "agent.command",
+        Command::Tree(..) => "tree.command",
         Command::Key(_) => "key.command",
     };
     let header =

@@ -15,7 +15,10 @@ pub enum TreeCommand {
     /// All that waits for approval.
     Approve,
     /// From a driver that has just started. Earlier drivers are refused from then on.
-    Claim(Token),
+    Claim {
+        round: u32,
+        driver: Token,
+    },
     Step(Token, Box<Step>),
     /// From its team.
     Halt(TreeEnding),
