@@ -1,0 +1,1 @@
+//! Contexts against a plain `String`.
