@@ -2,4 +2,5 @@
 //! too large for the model, and calls models and child runs from there.
 
 pub mod context;
+pub mod model;
 pub mod sandbox;
