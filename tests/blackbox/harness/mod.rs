@@ -12,6 +12,10 @@ mod cluster_services;
 mod history;
 pub mod host;
 mod installation;
+#[allow(dead_code)]
+mod model_script;
+#[allow(dead_code)]
+pub mod model_server;
 mod python;
 mod server;
 
