@@ -3,4 +3,8 @@
 
 pub mod context;
 pub mod model;
+pub mod prompt;
+pub mod repl;
+pub mod reply;
 pub mod sandbox;
+pub mod search;
