@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use godel_events::{
     AgentEvent, AgentId, AgentName, AgentState, Branch, Charge, Cpu, Done, Ended, Ending, Enforcement, File, Isolation,
-    Money, Offer, Period, Principal, Rate, Record, Repo, Restart, Size, Span, Spec, TaskId, TeamName, Timestamp, Usage,
+    Money, Offer, Period, Principal, Rate, Record, Repo, Restart, Size, Span, Spec, TaskId, TeamName, Timestamp,
+    TreeId, Usage, tree::Seat,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -16,6 +17,8 @@ pub struct AgentView {
     pub id: AgentId,
     pub name: Option<AgentName>,
     pub team: TeamName,
+    /// The tree that it is a sandbox of, if any.
+    pub tree: Option<TreeId>,
     pub state: AgentState,
     /// Why it is paused, is stopping or has ended.
     pub reason: Option<String>,
@@ -77,16 +80,18 @@ pub struct AgentView {
 #[derive(Serialize, Deserialize)]
 pub struct Agent {
     pub view: AgentView,
+    pub seat: Option<Seat>,
     /// Where the part of its lease that has not been charged begins.
     lease_from: Timestamp,
 }
 
 impl Agent {
-    pub fn requested(id: &AgentId, spec: &Spec, offer: &Offer, record: &Record) -> Self {
+    pub fn requested(id: &AgentId, spec: &Spec, offer: &Offer, seat: Option<Seat>, record: &Record) -> Self {
         let view = AgentView {
             id: id.clone(),
             name: spec.name.clone(),
             team: record.team.clone(),
+            tree: seat.as_ref().map(|seat| seat.tree.clone()),
             state: AgentState::Starting,
             reason: None,
             message: None,
@@ -126,7 +131,7 @@ impl Agent {
             usage: None,
             health: None,
         };
-        Self { view, lease_from: record.time }
+        Self { view, seat, lease_from: record.time }
     }
 
     pub fn apply(&mut self, event: &AgentEvent, time: Timestamp) {

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, btree_map::Entry};
 
 use godel_events::{
-    AgentEvent, AgentId, Charge, Event, Exit, KeyEvent, Period, Record, TaskId, TeamEvent, TeamName, Timestamp, Work,
+    AgentEvent, AgentId, Charge, Event, Exit, KeyEvent, Record, Subject, TaskId, TeamEvent, TeamName, Timestamp,
+    TreeId, Work,
 };
 use godel_journal::Batch;
 use rusqlite::{Connection, params};
@@ -11,19 +12,23 @@ use rusqlite::{Connection, params};
 use crate::{
     AgentView, ExecView, KeyView,
     agent::Agent,
-    agents, execs,
+    agents,
+    charges::Debit,
+    execs,
     fault::{Fault, Outcome},
     file::{self, Mark},
     publish::{self, Tally, Timing},
     sql::{Json, Statements, integer},
     teams::{self, Team},
+    trees::{Forest, Place},
 };
 
 /// What the rest of the node is told once a batch has been committed.
 #[derive(Default)]
 pub struct Applied {
     pub teams: Vec<TeamName>,
-    pub agents: Vec<AgentId>,
+    /// The agents that have had an event, and the trees that have a new revision.
+    pub changed: Vec<Subject>,
     pub ended: Vec<AgentId>,
     pub timings: Vec<Timing>,
 }
@@ -31,16 +36,24 @@ pub struct Applied {
 /// The caller brings the transaction.
 pub fn apply(db: &Connection, partition: u16, batch: &Batch) -> Outcome<(Mark, Applied)> {
     let mark = file::mark(db, partition)?;
-    let mut changes = Changes { db, teams: BTreeMap::new(), agents: BTreeMap::new(), timings: Vec::new() };
+    let mut changes =
+        Changes { db, teams: BTreeMap::new(), agents: BTreeMap::new(), forest: Forest::new(db), timings: Vec::new() };
     let mut events = mark.events;
     for bytes in &batch.records {
         let record = Record::decode(bytes)?;
         for ((sequence, event), written) in record.numbered().zip(record.cloud_events()) {
             events += 1;
-            changes.event(&record, sequence, events, event)?;
+            let tree = changes.event(&record, Place { sequence, partition, ordinal: events }, event)?;
             let agent = matches!(event, Event::Agent { .. }).then(|| written.subject.clone());
-            let row = params![partition, events, record.team.as_str(), agent, Json(written)];
-            db.run("INSERT INTO events VALUES (?, ?, ?, ?, ?)", row)?;
+            let row = params![
+                partition,
+                events,
+                record.team.as_str(),
+                agent,
+                tree.as_ref().map(TreeId::as_str),
+                Json(written)
+            ];
+            db.run("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", row)?;
         }
     }
     let mark = Mark { position: batch.next, records: mark.records + batch.records.len() as u64, events };
@@ -54,14 +67,17 @@ struct Changes<'a> {
     db: &'a Connection,
     teams: BTreeMap<TeamName, Team>,
     agents: BTreeMap<AgentId, Agent>,
+    forest: Forest<'a>,
     timings: Vec<Timing>,
 }
 
 impl Changes<'_> {
-    fn event(&mut self, record: &Record, sequence: u64, ordinal: u64, event: &Event) -> Outcome<()> {
+    /// Gives the tree that the event belongs to, if any.
+    fn event(&mut self, record: &Record, place: Place, event: &Event) -> Outcome<Option<TreeId>> {
+        let Place { sequence, ordinal, .. } = place;
         let team = match self.teams.entry(record.team.clone()) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(teams::by_name(self.db, &record.team)?.unwrap_or_default()),
+            Entry::Vacant(entry) => entry.insert(teams::by_name(self.db, &record.team)?.unwrap_or_default()),
         };
         if sequence != team.sequence + 1 {
             let (name, last) = (&record.team, team.sequence);
@@ -72,22 +88,31 @@ impl Changes<'_> {
         match event {
             Event::Team(TeamEvent::Set(settings)) => team.settings = settings.clone(),
             Event::Team(TeamEvent::BudgetExhausted(stop)) => team.last_stop = Some(*stop),
-            Event::Team(TeamEvent::BudgetWarning(_)) | Event::Tree { .. } => {}
+            Event::Team(TeamEvent::BudgetWarning(_)) => {}
+            Event::Tree { tree, event } => {
+                return self.forest.event(record, place, team, tree, event).map(|()| Some(tree.clone()));
+            }
             Event::Key(event) => key_event(self.db, event, record.time)?,
             Event::Agent { agent, event } => {
                 if let AgentEvent::Charged(charge) = event {
                     team.spent_total += charge.amount;
                 }
-                self.agent_event(record, sequence, agent, event)?;
+                return self.agent_event(record, sequence, agent, event);
             }
         }
-        Ok(())
+        Ok(None)
     }
 
-    fn agent_event(&mut self, record: &Record, sequence: u64, id: &AgentId, event: &AgentEvent) -> Outcome<()> {
+    fn agent_event(
+        &mut self,
+        record: &Record,
+        sequence: u64,
+        id: &AgentId,
+        event: &AgentEvent,
+    ) -> Outcome<Option<TreeId>> {
         let agent = match (self.agents.entry(id.clone()), event) {
-            (place, AgentEvent::Requested { spec, offer, .. }) => {
-                place.insert_entry(Agent::requested(id, spec, offer, record)).into_mut()
+            (place, AgentEvent::Requested { spec, offer, seat }) => {
+                place.insert_entry(Agent::requested(id, spec, offer, seat.clone(), record)).into_mut()
             }
             (Entry::Occupied(known), _) => known.into_mut(),
             (Entry::Vacant(place), _) => {
@@ -98,7 +123,11 @@ impl Changes<'_> {
         let rows = AgentRows { db: self.db, agent: &agent.view, sequence, time: record.time };
         self.timings.extend(rows.write(event)?);
         agent.apply(event, record.time);
-        Ok(())
+        agent
+            .seat
+            .as_ref()
+            .map(|seat| self.forest.sandbox_event(id, seat, event).map(|()| seat.tree.clone()))
+            .transpose()
     }
 
     fn save(self) -> Outcome<Applied> {
@@ -114,8 +143,9 @@ impl Changes<'_> {
             let sql = "UPDATE agents SET state = ?1, live = ?2 WHERE id = ?3 AND state != ?1";
             self.db.run(sql, params![state.as_str(), !state.has_ended(), id.as_str()])?;
             applied.ended.extend(state.has_ended().then(|| id.clone()));
-            applied.agents.push(id);
+            applied.changed.push(Subject::Agent(id));
         }
+        applied.changed.extend(self.forest.save()?.into_iter().map(Subject::Tree));
         Ok(applied)
     }
 }
@@ -164,10 +194,10 @@ impl AgentRows<'_> {
     }
 
     fn add_agent(&self) -> Outcome<()> {
-        let AgentView { id, team, name, state, labels, .. } = self.agent;
-        let name = name.as_ref().map(|name| name.as_str());
-        let row = params![id.as_str(), team.as_str(), name, self.time.millis(), self.sequence, state.as_str()];
-        self.db.run("INSERT INTO agents VALUES (?, ?, ?, ?, ?, ?, 1, '')", row)?;
+        let AgentView { id, team, name, tree, state, labels, .. } = self.agent;
+        let (name, tree) = (name.as_ref().map(|name| name.as_str()), tree.as_ref().map(TreeId::as_str));
+        let row = params![id.as_str(), team.as_str(), name, self.time.millis(), self.sequence, state.as_str(), tree];
+        self.db.run("INSERT INTO agents VALUES (?, ?, ?, ?, ?, ?, 1, ?, '')", row)?;
         for (key, value) in labels {
             self.db.run("INSERT INTO labels VALUES (?, ?, ?)", [id.as_str(), key, value])?;
         }
@@ -175,14 +205,8 @@ impl AgentRows<'_> {
     }
 
     fn add_charge(&self, charge: &Charge) -> Outcome<()> {
-        let (team, agent, runtime) = (self.agent.team.as_str(), self.agent.id.as_str(), &self.agent.runtime);
-        let (millis, amount) = ((charge.to - charge.from).millis(), integer(charge.amount.nanos()));
-        let row = params![team, charge.from.millis(), self.sequence, agent, runtime, millis, amount];
-        self.db.run("INSERT INTO charges VALUES (?, ?, ?, ?, ?, ?, ?)", row)?;
-        let sql = "INSERT INTO days VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE
-                   SET millis = millis + ?4, amount = min(amount, 0x7fffffffffffffff - ?5) + ?5";
-        self.db.run(sql, params![team, Period::Day.start(charge.from).millis(), runtime, millis, amount])?;
-        self.count(Tally::Cost, "", amount)
+        Debit::for_agent(self.agent, charge).save(self.db, self.sequence)?;
+        self.count(Tally::Cost, "", integer(charge.amount.nanos()))
     }
 
     fn add_exec(&self, id: &TaskId, argv: &[String]) -> Outcome<()> {

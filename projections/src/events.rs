@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, fmt, str::FromStr};
 
-use godel_events::{AgentId, CloudEvent, Error, TeamName};
+use godel_events::{AgentId, CloudEvent, Error, TeamName, TreeId};
 use rusqlite::Connection;
 
 use crate::{
@@ -10,6 +10,7 @@ use crate::{
     fault::Outcome,
     file::{self, Origin},
     sql::{Conditions, Json},
+    trees,
 };
 
 /// A page ends early once it has read this much from one partition.
@@ -75,6 +76,8 @@ impl FromStr for Cursor {
 pub struct EventFilter {
     pub team: Option<TeamName>,
     pub agent: Option<AgentId>,
+    /// With the events of its sandboxes.
+    pub tree: Option<TreeId>,
     pub after: Cursor,
     /// At most [`MAX_PAGE`], which is also the default.
     pub limit: Option<usize>,
@@ -98,9 +101,10 @@ impl Projections {
 
 fn page(db: &Connection, filter: &EventFilter, mut cursor: Cursor) -> Outcome<Vec<(Cursor, CloudEvent)>> {
     let team = filter.team.as_ref();
-    let is_hidden = match &filter.agent {
-        Some(agent) => agents::by_id(db, team, agent.as_str())?.is_none(),
-        None => team.is_some_and(TeamName::is_system),
+    let is_hidden = match (&filter.agent, &filter.tree) {
+        (Some(agent), _) => agents::by_id(db, team, agent.as_str())?.is_none(),
+        (None, Some(tree)) => trees::by_id(db, team, tree)?.is_none(),
+        (None, None) => team.is_some_and(TeamName::is_system),
     };
     let limit = if is_hidden { 0 } else { filter.limit.unwrap_or(MAX_PAGE).min(MAX_PAGE) };
     let queues = (0..).zip(&cursor.passed).map(|(partition, passed)| next_in(db, filter, partition, *passed, limit));
@@ -125,9 +129,13 @@ fn next_in(
     limit: usize,
 ) -> Outcome<VecDeque<(u64, CloudEvent)>> {
     let mut only = Conditions::default();
-    match &filter.agent {
-        Some(agent) => only.add_text("agent = ?", Some(agent)),
-        None => only.add_text("team = ?", filter.team.as_ref()),
+    match (&filter.agent, &filter.tree) {
+        (Some(agent), tree) => {
+            only.add_text("agent = ?", Some(agent));
+            only.add_text("+tree = ?", tree.as_ref());
+        }
+        (None, Some(tree)) => only.add_text("tree = ?", Some(tree)),
+        (None, None) => only.add_text("team = ?", filter.team.as_ref()),
     }
     only.add_number("part = ?", partition);
     only.add_number("ordinal > ?", passed);

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Raise it when the stored JSON changes, or what an event does to it.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 const SCHEMA: &str = include_str!("schema.sql");
 
 /// No commit waits for the disk. Only checkpoints do, once in 16 MiB, so that a power cut can make
@@ -60,7 +60,7 @@ pub fn mark(db: &Connection, partition: u16) -> Outcome<Mark> {
 pub fn connect(path: &Path) -> Outcome<Connection> {
     let db = Connection::open(path)?;
     db.busy_timeout(Duration::from_secs(5))?;
-    db.set_prepared_statement_cache_capacity(64);
+    db.set_prepared_statement_cache_capacity(96);
     db.execute_batch(SETTINGS)?;
     Ok(db)
 }

@@ -144,7 +144,7 @@ impl Follower {
     fn announce(&self, applied: Applied, is_news: bool) {
         self.shared.changed_teams.add(applied.teams);
         applied.ended.iter().for_each(|agent| self.shared.health.forget(agent));
-        self.shared.watchers.wake(&applied.agents);
+        self.shared.watchers.wake(&applied.changed);
         if is_news {
             applied.timings.iter().for_each(publish::record);
         }

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Projections, agents,
+    charges::Debit,
     fault::Outcome,
-    sql::{Conditions, Statements, Text},
+    sql::{Conditions, Statements},
 };
 
 const MAX_ROWS: usize = 200_000;
@@ -21,6 +22,9 @@ pub enum Dimension {
     Team,
     Agent,
     Runtime,
+    /// Both its calls and its sandboxes.
+    Tree,
+    Model,
     /// In UTC.
     Day,
     Label(String),
@@ -35,11 +39,13 @@ impl FromStr for Dimension {
             ("team", "") => Ok(Self::Team),
             ("agent", "") => Ok(Self::Agent),
             ("runtime", "") => Ok(Self::Runtime),
+            ("tree", "") => Ok(Self::Tree),
+            ("model", "") => Ok(Self::Model),
             ("day", "") => Ok(Self::Day),
             ("label", key) if !key.is_empty() => Ok(Self::Label(key.into())),
             _ => {
                 let shown = text.escape_debug().to_string();
-                let choices = "team, agent, runtime, day or label:KEY, such as label:project";
+                let choices = "team, agent, runtime, tree, model, day or label:KEY, such as label:project";
                 Err(Error::invalid("by", format_args!("`{shown:.64}` is not a dimension; use {choices}")))
             }
         }
@@ -52,6 +58,8 @@ impl fmt::Display for Dimension {
             Self::Team => f.pad("team"),
             Self::Agent => f.pad("agent"),
             Self::Runtime => f.pad("runtime"),
+            Self::Tree => f.pad("tree"),
+            Self::Model => f.pad("model"),
             Self::Day => f.pad("day"),
             Self::Label(key) => f.pad(&format!("label:{key}")),
         }
@@ -79,7 +87,7 @@ pub struct Costs {
     pub accrued: Money,
 }
 
-/// It has only the dimensions that were asked for.
+/// It has only the dimensions that were asked for, and that apply: a call to a model has no agent or runtime.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CostRow {
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -88,6 +96,10 @@ pub struct CostRow {
     pub agent: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub runtime: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tree: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub day: Option<String>,
     /// A value is null for the agents that lack the label.
@@ -106,6 +118,8 @@ impl CostRow {
             Dimension::Team => self.team.as_deref(),
             Dimension::Agent => self.agent.as_deref(),
             Dimension::Runtime => self.runtime.as_deref(),
+            Dimension::Tree => self.tree.as_deref(),
+            Dimension::Model => self.model.as_deref(),
             Dimension::Day => self.day.as_deref(),
             Dimension::Label(key) => self.labels.get(key)?.as_deref(),
         }
@@ -118,6 +132,8 @@ impl CostRow {
                 Dimension::Team => &mut row.team,
                 Dimension::Agent => &mut row.agent,
                 Dimension::Runtime => &mut row.runtime,
+                Dimension::Tree => &mut row.tree,
+                Dimension::Model => &mut row.model,
                 Dimension::Day => &mut row.day,
                 Dimension::Label(key) => row.labels.entry(key.clone()).or_default(),
             } = value;
@@ -154,27 +170,6 @@ struct Sum {
     accrued: Money,
 }
 
-/// One charge, or the sum of a day's.
-struct Entry<'a> {
-    team: &'a str,
-    agent: &'a str,
-    runtime: &'a str,
-    start: Timestamp,
-    ran: Span,
-    amount: Money,
-    settled: bool,
-}
-
-impl Entry<'_> {
-    /// How much of it lies before `time`.
-    fn before(&self, time: Timestamp) -> (Span, Money) {
-        let ran = (time - self.start).min(self.ran);
-        let share = (u128::from(self.amount.nanos()) * u128::from(ran.millis())).checked_div(self.ran.millis().into());
-        let if_instant = if time > self.start { self.amount } else { Money::ZERO };
-        (ran, share.and_then(|nanos| nanos.try_into().ok()).map_or(if_instant, Money::from_nanos))
-    }
-}
-
 struct Ledger<'a> {
     db: &'a Connection,
     query: &'a CostQuery,
@@ -185,8 +180,8 @@ impl Ledger<'_> {
     fn add_settled(&mut self) -> Outcome<()> {
         let CostQuery { team, agent, by, from, to } = self.query;
         let whole_days = [from, to].into_iter().flatten().all(|time| Period::Day.start(*time) == *time);
-        let needs_agents = agent.is_some() || by.iter().any(|by| matches!(by, Dimension::Agent | Dimension::Label(_)));
-        let daily = whole_days && !needs_agents;
+        let is_fine = |by: &Dimension| matches!(by, Dimension::Agent | Dimension::Tree | Dimension::Label(_));
+        let daily = whole_days && agent.is_none() && !by.iter().any(is_fine);
 
         let mut only = Conditions::default();
         match team {
@@ -194,26 +189,32 @@ impl Ledger<'_> {
             // Lets SQLite skip to the range within each team.
             None => only.add("team IN (SELECT name FROM teams)", []),
         }
-        only.add_text("agent = ?", agent.as_ref());
+        only.add_text("agent = ? AND agent != ''", agent.as_ref());
         only.add_number("start >= ?", Period::Day.start(from.unwrap_or_default()).millis());
         only.add_number("start < ?", to.unwrap_or(Timestamp::LAST).millis());
         let source = match agent {
-            _ if daily => "'' FROM days",
-            Some(_) => "agent FROM charges INDEXED BY charges_by_agent",
-            None => "agent FROM charges",
+            _ if daily => "'', '' FROM days",
+            Some(_) => "agent, tree FROM charges INDEXED BY charges_by_agent",
+            None => "agent, tree FROM charges",
         };
-        let sql = format!("SELECT team, runtime, start, millis, amount, {source} {}", only.clause());
+        let sql = format!("SELECT team, runtime, model, start, millis, amount, {source} {}", only.clause());
         let mut statement = self.db.prepare_cached(&sql)?;
         let mut rows = statement.query(only.params())?;
         while let Some(row) = rows.next()? {
-            let (Text::<TeamName>(team), runtime, start, millis, amount, agent): (_, String, _, _, _, String) =
-                row.try_into()?;
-            let (start, ran, amount) =
-                (Timestamp::from_millis(start), Span::from_millis(millis), Money::from_nanos(amount));
-            let entry =
-                Entry { team: team.as_str(), agent: &agent, runtime: &runtime, start, ran, amount, settled: true };
+            let text = |column| Ok::<_, rusqlite::Error>(row.get_ref(column)?.as_str()?);
+            let debit = Debit {
+                team: text(0)?,
+                runtime: text(1)?,
+                model: text(2)?,
+                start: Timestamp::from_millis(row.get(3)?),
+                ran: Span::from_millis(row.get(4)?),
+                amount: Money::from_nanos(row.get(5)?),
+                agent: text(6)?,
+                tree: text(7)?,
+            };
             // Agents run side by side, so a day's sum can be longer than the day, and must not be cut.
-            if daily { self.add(&entry, ran, amount)? } else { self.add_part_in_range(&entry)? }
+            let (ran, cost) = if daily { (debit.ran, debit.amount) } else { self.part_in_range(&debit) };
+            self.add(&debit, Sum { ran, cost, accrued: Money::ZERO })?;
         }
         Ok(())
     }
@@ -226,43 +227,38 @@ impl Ledger<'_> {
         };
         for agent in agents {
             for charge in agent.accrued(now) {
-                self.add_part_in_range(&Entry {
-                    team: agent.view.team.as_str(),
-                    agent: agent.view.id.as_str(),
-                    runtime: &agent.view.runtime,
-                    start: charge.from,
-                    ran: charge.to - charge.from,
-                    amount: charge.amount,
-                    settled: false,
-                })?;
+                let debit = Debit::for_agent(&agent.view, &charge);
+                let (ran, cost) = self.part_in_range(&debit);
+                self.add(&debit, Sum { ran, cost, accrued: cost })?;
             }
         }
         Ok(())
     }
 
-    fn add_part_in_range(&mut self, entry: &Entry) -> Outcome<()> {
-        let (ran_earlier, cost_earlier) = entry.before(self.query.from.unwrap_or_default());
-        let (ran, cost) = entry.before(self.query.to.unwrap_or(Timestamp::LAST));
-        self.add(entry, ran - ran_earlier, cost - cost_earlier)
+    fn part_in_range(&self, debit: &Debit) -> (Span, Money) {
+        let (ran_earlier, cost_earlier) = debit.before(self.query.from.unwrap_or_default());
+        let (ran, cost) = debit.before(self.query.to.unwrap_or(Timestamp::LAST));
+        (ran - ran_earlier, cost - cost_earlier)
     }
 
-    fn add(&mut self, entry: &Entry, ran: Span, cost: Money) -> Outcome<()> {
+    fn add(&mut self, debit: &Debit, Sum { ran, cost, accrued }: Sum) -> Outcome<()> {
         if (ran, cost) == (Span::ZERO, Money::ZERO) {
             return Ok(());
         }
+        let given = |text: &str| Ok((!text.is_empty()).then(|| text.into()));
         let value = |dimension: &Dimension| match dimension {
-            Dimension::Team => Ok(Some(entry.team.into())),
-            Dimension::Agent => Ok(Some(entry.agent.into())),
-            Dimension::Runtime => Ok(Some(entry.runtime.into())),
-            Dimension::Day => Ok(Some(entry.start.day())),
+            Dimension::Team => given(debit.team),
+            Dimension::Agent => given(debit.agent),
+            Dimension::Runtime => given(debit.runtime),
+            Dimension::Tree => given(debit.tree),
+            Dimension::Model => given(debit.model),
+            Dimension::Day => Ok(Some(debit.start.day())),
             Dimension::Label(key) => {
-                self.db.value("SELECT value FROM labels WHERE agent = ? AND key = ?", [entry.agent, key])
+                self.db.value("SELECT value FROM labels WHERE agent = ? AND key = ?", [debit.agent, key])
             }
         };
         let sum = self.sums.entry(self.query.by.iter().map(value).collect::<Outcome<_>>()?).or_default();
-        sum.ran = sum.ran + ran;
-        sum.cost += cost;
-        sum.accrued += if entry.settled { Money::ZERO } else { cost };
+        *sum = Sum { ran: sum.ran + ran, cost: sum.cost + cost, accrued: sum.accrued + accrued };
         if self.sums.len() > MAX_ROWS {
             let problem =
                 format_args!("that makes over {MAX_ROWS} rows; ask for one team, a shorter time or fewer dimensions");

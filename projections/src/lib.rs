@@ -1,4 +1,4 @@
-//! Godel's read models: agents, teams, the cost ledger, events, keys, health and their metrics.
+//! Godel's read models: agents, trees, teams, the cost ledger, events, keys, health and their metrics.
 //!
 //! # Guarantees
 //! - A query sees all that was in the journal at open, and all that [`Projections::committed`] was
@@ -15,6 +15,7 @@ mod agents;
 mod apply;
 mod audit;
 mod balances;
+mod charges;
 mod events;
 mod execs;
 mod fault;
@@ -33,6 +34,7 @@ mod store;
 mod teams;
 #[cfg(test)]
 mod tests;
+mod trees;
 mod watch;
 
 use std::{path::Path, sync::Arc};
@@ -52,7 +54,10 @@ pub use ledger::{CostQuery, CostRow, Costs, Dimension};
 pub use publish::HISTOGRAM_BUCKETS;
 pub use redis_board::RedisBoard;
 pub use teams::{BudgetView, TeamView};
-pub use watch::AgentWatch;
+pub use trees::{
+    Bill, CallFilter, CallState, CallView, NodeFilter, NodeState, NodeView, Stretch, Toil, TreeFilter, TreeView,
+};
+pub use watch::Watch;
 
 use crate::{
     balances::ChangedTeams,
@@ -61,7 +66,7 @@ use crate::{
     watch::Watchers,
 };
 
-/// The most agents or events that one query returns.
+/// The most agents, trees, nodes, calls or events that one query returns.
 pub const MAX_PAGE: usize = 1000;
 
 /// Closes when its last clone is dropped.

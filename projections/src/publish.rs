@@ -93,7 +93,8 @@ impl Projections {
         gauge!("godel_projection_stalled").set(flag(partitions.iter().any(|partition| partition.stalled.is_some())));
         self.shared.health.is_up().inspect(|is_up| gauge!("godel_redis_up").set(flag(*is_up)));
 
-        let Scrape { events, budgets, fleets, .. } = scrape?;
+        let Scrape { events, budgets, fleets, groves, .. } = scrape?;
+        groves.publish();
         counter!("godel_events_applied_total").absolute(events);
         budgets.into_iter().for_each(|(team, budgets)| publish_budgets(team, &budgets));
         for ((team, runtime), fleet) in fleets {
@@ -155,7 +156,7 @@ fn publish_budgets(team: String, budgets: &[BudgetView]) {
     gauge!("godel_budget_exhausted", labels).set(count(|budget| budget.exhausted));
 }
 
-fn with(labels: &Labels, name: &'static str, value: &str) -> Vec<(&'static str, String)> {
+pub fn with(labels: &Labels, name: &'static str, value: &str) -> Vec<(&'static str, String)> {
     [labels, &[(name, value.into())]].concat()
 }
 
@@ -174,7 +175,7 @@ fn describe() {
     describe_gauge!("godel_budget_limited", "1 if the team has a budget");
     describe_gauge!("godel_budget_limit_dollars", "The budget, or 0 if there is none");
     describe_gauge!("godel_budget_spent_dollars", "Settled in the current period");
-    describe_gauge!("godel_budget_held_dollars", "Reserved for leases");
+    describe_gauge!("godel_budget_held_dollars", "Reserved for leases and calls in flight");
     describe_gauge!("godel_budget_accrued_dollars", "Used in the current period and not settled yet");
     describe_gauge!("godel_budget_exhausted", "1 if the budget has run out in the current period");
     describe_gauge!("godel_cpu_allocated_cores", "CPU allocated to live agents");

@@ -15,13 +15,14 @@ CREATE INDEX keys_by_hash ON keys (hash);
 -- `sequence` is that of the event that requested it.
 CREATE TABLE agents (
     id TEXT PRIMARY KEY, team TEXT NOT NULL, name TEXT, created INTEGER NOT NULL, sequence INTEGER NOT NULL,
-    state TEXT NOT NULL, live INTEGER NOT NULL, agent TEXT NOT NULL
+    state TEXT NOT NULL, live INTEGER NOT NULL, tree TEXT, agent TEXT NOT NULL
 ) STRICT;
 CREATE INDEX agents_by_age ON agents (created, team, sequence);
 CREATE INDEX agents_by_team ON agents (team, created, sequence);
 CREATE INDEX agents_by_state ON agents (state, created, team, sequence);
 CREATE INDEX agents_by_name ON agents (name, live, created, team, sequence) WHERE name IS NOT NULL;
 CREATE INDEX live_agents ON agents (created, team, sequence) WHERE live;
+CREATE INDEX live_sandboxes ON agents (tree) WHERE live AND tree IS NOT NULL;
 
 CREATE TABLE labels (agent TEXT, key TEXT, value TEXT NOT NULL, PRIMARY KEY (agent, key)) STRICT, WITHOUT ROWID;
 
@@ -29,26 +30,61 @@ CREATE TABLE execs (
     agent TEXT, id TEXT, sequence INTEGER NOT NULL, exec TEXT NOT NULL, PRIMARY KEY (agent, id)
 ) STRICT, WITHOUT ROWID;
 
--- `ordinal` counts the partition's events from 1.
+CREATE TABLE trees (
+    id TEXT PRIMARY KEY, team TEXT NOT NULL, created INTEGER NOT NULL, sequence INTEGER NOT NULL,
+    state TEXT NOT NULL, live INTEGER NOT NULL, tree TEXT NOT NULL
+) STRICT;
+CREATE INDEX trees_by_age ON trees (created, team, sequence);
+CREATE INDEX trees_by_team ON trees (team, created, sequence);
+CREATE INDEX live_trees ON trees (created, team, sequence) WHERE live;
+
+-- Each tree's latest.
+CREATE TABLE specs (tree TEXT PRIMARY KEY, spec TEXT NOT NULL) STRICT;
+
+-- `open_in` is the shift that a node started in, until it finishes.
+CREATE TABLE nodes (
+    tree TEXT, id TEXT, sequence INTEGER NOT NULL, open_in INTEGER, node TEXT NOT NULL, PRIMARY KEY (tree, id)
+) STRICT;
+CREATE INDEX nodes_by_age ON nodes (tree, sequence);
+
+-- `in_flight` is a call's id, until it finishes.
+CREATE TABLE calls (
+    tree TEXT, sequence INTEGER, node TEXT NOT NULL, in_flight TEXT, call TEXT NOT NULL, PRIMARY KEY (tree, sequence)
+) STRICT;
+CREATE INDEX calls_in_flight ON calls (tree, in_flight) WHERE in_flight IS NOT NULL;
+
+-- The event in which a team first had a reply to a request.
+CREATE TABLE replies (
+    team TEXT, digest TEXT, part INTEGER NOT NULL, ordinal INTEGER NOT NULL, PRIMARY KEY (team, digest)
+) STRICT, WITHOUT ROWID;
+
+-- `ordinal` counts the partition's events from 1. Those of a tree's sandbox have both an agent and a tree.
 CREATE TABLE events (
-    part INTEGER, ordinal INTEGER, team TEXT NOT NULL, agent TEXT, event TEXT NOT NULL, PRIMARY KEY (part, ordinal)
+    part INTEGER, ordinal INTEGER, team TEXT NOT NULL, agent TEXT, tree TEXT, event TEXT NOT NULL,
+    PRIMARY KEY (part, ordinal)
 ) STRICT;
 CREATE INDEX events_by_team ON events (team, part, ordinal);
 CREATE INDEX events_by_agent ON events (agent, part, ordinal) WHERE agent IS NOT NULL;
+CREATE INDEX events_by_tree ON events (tree, part, ordinal) WHERE tree IS NOT NULL;
 
+-- What does not apply to a charge is empty.
 CREATE TABLE charges (
-    team TEXT, start INTEGER, sequence INTEGER, agent TEXT NOT NULL, runtime TEXT NOT NULL,
-    millis INTEGER NOT NULL, amount INTEGER NOT NULL, PRIMARY KEY (team, start, sequence)
+    team TEXT, start INTEGER, sequence INTEGER, agent TEXT NOT NULL, runtime TEXT NOT NULL, tree TEXT NOT NULL,
+    model TEXT NOT NULL, millis INTEGER NOT NULL, amount INTEGER NOT NULL, PRIMARY KEY (team, start, sequence)
 ) STRICT, WITHOUT ROWID;
-CREATE INDEX charges_by_agent ON charges (agent);
+CREATE INDEX charges_by_agent ON charges (agent) WHERE agent != '';
 
 -- The charges of each UTC day, summed.
 CREATE TABLE days (
-    team TEXT, start INTEGER, runtime TEXT, millis INTEGER NOT NULL, amount INTEGER NOT NULL,
-    PRIMARY KEY (team, start, runtime)
+    team TEXT, start INTEGER, runtime TEXT, model TEXT, millis INTEGER NOT NULL, amount INTEGER NOT NULL,
+    PRIMARY KEY (team, start, runtime, model)
 ) STRICT, WITHOUT ROWID;
 
 -- Running totals, so that a scrape reads no history. `word` is a reason or an outcome, or empty.
 CREATE TABLE tallies (
     team TEXT, runtime TEXT, tally TEXT, word TEXT, total INTEGER NOT NULL, PRIMARY KEY (team, runtime, tally, word)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE tree_tallies (
+    team TEXT, model TEXT, tally TEXT, word TEXT, total INTEGER NOT NULL, PRIMARY KEY (team, model, tally, word)
 ) STRICT, WITHOUT ROWID;

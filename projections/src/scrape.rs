@@ -12,6 +12,7 @@ use crate::{
     publish::Tally,
     sql::{Json, Statements, Text},
     teams,
+    trees::Groves,
 };
 
 /// Shared out evenly between the partitions. `default` comes on top.
@@ -26,6 +27,7 @@ pub struct Scrape {
     pub budgets: BTreeMap<String, Vec<BudgetView>>,
     /// For every pair with a runtime that has ever had an agent, so that its gauges fall to zero.
     pub fleets: BTreeMap<(String, String), Fleet>,
+    pub groves: Groves,
 }
 
 /// A team's agents on one runtime.
@@ -57,6 +59,7 @@ impl Scrape {
                 *sum = sum.saturating_add(total);
             }
         }
+        scrape.groves = Groves::read(db, &labels)?;
         let mut everyone = Vec::new();
         for (name, (team, live)) in teams {
             let budget = teams::budget(db, &name, &team, &live, now)?;

@@ -38,7 +38,7 @@ pub struct BudgetView {
     pub limit: Option<Money>,
     /// Settled in this period.
     pub spent: Money,
-    /// Reserved for leases.
+    /// Reserved for leases, and for calls to models that are in flight.
     pub held: Money,
     /// The part of `held` that has been used in this period and is not settled yet.
     pub accrued: Money,
@@ -59,6 +59,9 @@ pub struct Team {
     pub settings: TeamSettings,
     pub last_stop: Option<Threshold>,
     pub spent_total: Money,
+    pub held_for_calls: Money,
+    /// Those that its metrics name.
+    pub models: Vec<String>,
 }
 
 impl Projections {
@@ -83,11 +86,11 @@ impl Projections {
     /// Of every team that has had an event, by name.
     pub async fn balances(&self) -> Result<Vec<Balance>, Error> {
         let teams = self.query(all).await?.into_iter().filter(|(_, (team, _))| team.sequence > 0);
-        let balances = teams.map(|(team, (Team { sequence, spent_total, .. }, live))| Balance {
-            team,
-            sequence,
-            spent_total,
-            held: held(&live),
+        let balances = teams.map(|(name, (team, live))| Balance {
+            team: name,
+            sequence: team.sequence,
+            spent_total: team.spent_total,
+            held: held(&team, &live),
             live_agents: live.len() as u64,
         });
         Ok(balances.collect())
@@ -144,7 +147,7 @@ pub fn budget(db: &Connection, name: &TeamName, team: &Team, live: &[Agent], now
     Ok(BudgetView {
         limit,
         spent,
-        held: held(live),
+        held: held(team, live),
         accrued: accrued.map(|charge| charge.amount).sum(),
         period,
         period_start,
@@ -153,6 +156,6 @@ pub fn budget(db: &Connection, name: &TeamName, team: &Team, live: &[Agent], now
     })
 }
 
-fn held(live: &[Agent]) -> Money {
-    live.iter().map(|agent| agent.view.held).sum()
+fn held(team: &Team, live: &[Agent]) -> Money {
+    team.held_for_calls + live.iter().map(|agent| agent.view.held).sum()
 }

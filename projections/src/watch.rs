@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use godel_events::AgentId;
+use godel_events::{AgentId, Subject, TreeId};
 use tokio::sync::watch::{Receiver, Sender};
 
 use crate::{Projections, Shared};
@@ -13,7 +13,7 @@ use crate::{Projections, Shared};
 #[derive(Default)]
 pub struct Watchers {
     anything: Sender<()>,
-    agents: Mutex<HashMap<AgentId, Watched>>,
+    subjects: Mutex<HashMap<Subject, Watched>>,
 }
 
 #[derive(Default)]
@@ -23,49 +23,49 @@ struct Watched {
 }
 
 impl Watchers {
-    pub fn wake(&self, changed: &[AgentId]) {
-        let agents = self.agents();
-        changed.iter().filter_map(|agent| agents.get(agent)).for_each(|watched| watched.changes.send_replace(()));
+    pub fn wake(&self, changed: &[Subject]) {
+        let subjects = self.subjects();
+        changed.iter().filter_map(|subject| subjects.get(subject)).for_each(|watched| watched.changes.send_replace(()));
         self.anything.send_replace(());
     }
 
     pub fn wake_all(&self) {
-        self.agents().values().for_each(|watched| watched.changes.send_replace(()));
+        self.subjects().values().for_each(|watched| watched.changes.send_replace(()));
         self.anything.send_replace(());
     }
 
-    fn agents(&self) -> MutexGuard<'_, HashMap<AgentId, Watched>> {
-        self.agents.lock().unwrap_or_else(PoisonError::into_inner)
+    fn subjects(&self) -> MutexGuard<'_, HashMap<Subject, Watched>> {
+        self.subjects.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     #[cfg(test)]
     pub fn watched_agents(&self) -> usize {
-        self.agents().len()
+        self.subjects().len()
     }
 }
 
-pub struct AgentWatch {
+pub struct Watch {
     shared: Arc<Shared>,
-    agent: AgentId,
+    subject: Subject,
     changes: Receiver<()>,
 }
 
-impl AgentWatch {
-    /// Returns once the agent has had an event since the last call, or since the watch began.
+impl Watch {
+    /// Returns once its subject has changed since the last call, or since the watch began.
     /// Closing wakes it too, and the next query says so. It is safe to cancel.
     pub async fn changed(&mut self) {
-        // The sender outlives every watch of its agent.
+        // The sender outlives every watch of its subject.
         let _ = self.changes.changed().await;
     }
 }
 
-impl Drop for AgentWatch {
+impl Drop for Watch {
     fn drop(&mut self) {
-        let mut agents = self.shared.watchers.agents();
-        if let Some(watched) = agents.get_mut(&self.agent) {
+        let mut subjects = self.shared.watchers.subjects();
+        if let Some(watched) = subjects.get_mut(&self.subject) {
             watched.watches -= 1;
             if watched.watches == 0 {
-                agents.remove(&self.agent);
+                subjects.remove(&self.subject);
             }
         }
     }
@@ -77,10 +77,20 @@ impl Projections {
         self.shared.watchers.anything.subscribe()
     }
 
-    pub fn watch_agent(&self, agent: &AgentId) -> AgentWatch {
-        let mut agents = self.shared.watchers.agents();
-        let watched = agents.entry(agent.clone()).or_default();
+    /// Wakes at each of its events.
+    pub fn watch_agent(&self, agent: &AgentId) -> Watch {
+        self.watch(Subject::Agent(agent.clone()))
+    }
+
+    /// Wakes at each new `revision`, and so not for its nodes and calls.
+    pub fn watch_tree(&self, tree: &TreeId) -> Watch {
+        self.watch(Subject::Tree(tree.clone()))
+    }
+
+    fn watch(&self, subject: Subject) -> Watch {
+        let mut subjects = self.shared.watchers.subjects();
+        let watched = subjects.entry(subject.clone()).or_default();
         watched.watches += 1;
-        AgentWatch { shared: self.shared.clone(), agent: agent.clone(), changes: watched.changes.subscribe() }
+        Watch { shared: self.shared.clone(), subject, changes: watched.changes.subscribe() }
     }
 }

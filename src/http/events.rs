@@ -34,7 +34,7 @@ pub async fn stream(ask: Ask<Subscription>) -> Answer<EventStream> {
         cursor => cursor.unwrap_or_default().parse()?,
     };
     let (team, agent) = (ask.scope().await?, ask.agent_id(ask.query.agent.as_ref()).await?);
-    let (mut filter, follow) = (EventFilter { team, agent, after, limit: None }, ask.query.follow);
+    let (mut filter, follow) = (EventFilter { team, agent, tree: None, after, limit: None }, ask.query.follow);
     let mut changes = projections.changes();
     // Before the answer begins, so that a bad cursor gets a status.
     let mut page = projections.events(filter.clone()).await?;

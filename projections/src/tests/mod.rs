@@ -7,6 +7,7 @@ mod recovery;
 mod redis;
 mod scrape;
 mod stream;
+mod trees;
 
 use std::{collections::HashMap, fmt::Debug, path::PathBuf, str::FromStr, sync::Arc};
 
@@ -161,8 +162,7 @@ impl Rig {
         rusqlite::Connection::open(self.file()).unwrap().execute_batch(sql).unwrap();
     }
 
-    fn commit(&mut self, team: &TeamName, agent: Option<&AgentId>, seconds: u64, told: &[Told]) {
-        let subject = agent.map_or(json!({}), |agent| json!({ "agent": agent }));
+    fn commit(&mut self, team: &TeamName, subject: &Value, seconds: u64, told: &[Told]) {
         let events = told.iter().map(|(kind, data)| merged(subject.clone(), json!({ "type": kind, "data": data })));
         let events: Vec<Event> = events.map(|event| serde_json::from_value(event).unwrap()).collect();
         let last = self.sequences.entry(team.clone()).or_default();
@@ -185,11 +185,11 @@ impl Rig {
     }
 
     fn tell_team(&mut self, team: &str, seconds: u64, told: &[Told]) {
-        self.commit(&parsed(team), None, seconds, told);
+        self.commit(&parsed(team), &json!({}), seconds, told);
     }
 
     fn tell(&mut self, agent: &AgentId, seconds: u64, told: &[Told]) {
-        self.commit(&self.owners[agent].clone(), Some(agent), seconds, told);
+        self.commit(&self.owners[agent].clone(), &json!({ "agent": agent }), seconds, told);
     }
 
     fn spawn(&mut self, team: &str, seconds: u64, spec: Value) -> AgentId {

@@ -95,7 +95,7 @@ async fn a_watch_wakes_for_its_own_agent_and_on_closing() {
     let [mut of_busy, dropped, mut of_quiet] = [&busy, &busy, &quiet].map(|agent| rig.views.watch_agent(agent));
     drop(dropped);
 
-    rig.commit(&parsed("ml"), Some(&busy), 0, &[requested(json!({}))]);
+    rig.commit(&parsed("ml"), &json!({ "agent": busy }), 0, &[requested(json!({}))]);
     of_busy.changed().await;
     anything.changed().await.unwrap();
     assert!(pin!(of_quiet.changed()).poll(&mut Context::from_waker(Waker::noop())).is_pending());
