@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::encoding::Encoding;
 
-/// The least that a read fetches. The map of 10 GB takes 9 MB.
+/// The least that a read fetches. The map of 10 GB takes 7 MB.
 pub const BLOCK_BYTES: usize = 64 << 10;
 
 const SKIPPED_FILES_NAMED: usize = 20;

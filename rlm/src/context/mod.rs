@@ -6,7 +6,7 @@
 mod cache;
 mod encoding;
 mod folder;
-mod map;
+pub(crate) mod map;
 mod open;
 mod patterns;
 mod scan;
@@ -64,6 +64,24 @@ impl Context {
         self.range.end - self.range.start
     }
 
+    /// The text that this is a slice of, and where in it this lies.
+    pub(crate) fn parent(&self) -> (Self, Range<u64>) {
+        (Self::of(self.text.clone()), self.range.clone())
+    }
+
+    /// Names the whole text, and whether headers divide it.
+    pub(crate) fn content_key(&self) -> String {
+        let map = &self.text.map;
+        format!("{} {}", map.digest, map.files.first().is_some_and(|file| file.text.start > 0))
+    }
+
+    /// As UTF-8, if its characters are as wide as the whole text's on average.
+    pub(crate) fn approximate_bytes(&self) -> u64 {
+        let map = &self.text.map;
+        let bytes = u128::from(map.bytes) * u128::from(self.characters()) / u128::from(map.characters.max(1));
+        u64::try_from(bytes).unwrap_or(u64::MAX)
+    }
+
     /// Of the whole text, also when this is a slice.
     pub fn summary(&self) -> ContextSummary {
         self.text.map.summary()
@@ -119,6 +137,14 @@ impl Context {
                 end: file.text.end.min(end) - start,
             })
             .collect()
+    }
+
+    /// The ranges that are not headers.
+    pub(crate) fn bodies(&self) -> Vec<Range<u64>> {
+        if self.text.map.files.is_empty() {
+            return Vec::from_iter(Some(0..self.characters()));
+        }
+        self.documents().into_iter().map(|document| document.start..document.end).collect()
     }
 
     /// A file's header counts as its first line.

@@ -3,7 +3,10 @@
 use std::{
     collections::HashMap,
     pin::pin,
-    sync::{Arc, Mutex, PoisonError, Weak},
+    sync::{
+        Arc, Mutex, PoisonError, Weak,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use godel_events::{Error, tree::Progress};
@@ -58,6 +61,42 @@ pub async fn metered<T: Send + 'static>(
                 }
             }
         }
+    }
+}
+
+/// Progress of work that is usually instant, so nothing is reported until it turns out to be slow.
+pub struct Tally<'a> {
+    activity: &'a str,
+    total: u64,
+    report: Report<'a>,
+    done: AtomicU64,
+    is_shown: AtomicBool,
+}
+
+impl<'a> Tally<'a> {
+    pub fn new(activity: &'a str, total: u64, report: Report<'a>) -> Self {
+        Self { activity, total, report, done: 0.into(), is_shown: false.into() }
+    }
+
+    pub fn show(&self) {
+        if !self.is_shown.swap(true, Relaxed) {
+            self.tell();
+        }
+    }
+
+    pub fn is_shown(&self) -> bool {
+        self.is_shown.load(Relaxed)
+    }
+
+    pub fn advance(&self) {
+        self.done.fetch_add(1, Relaxed);
+        if self.is_shown() {
+            self.tell();
+        }
+    }
+
+    fn tell(&self) {
+        (self.report)(Progress { activity: self.activity.into(), done: self.done.load(Relaxed), total: self.total });
     }
 }
 

@@ -1,1 +1,0 @@
-//! Contexts against a plain `String`.
