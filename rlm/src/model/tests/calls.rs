@@ -112,6 +112,7 @@ async fn a_failure_says_whether_it_was_free_and_whether_to_try_again() {
         (504, json!(""), false, true, "504: Gateway Timeout"),
         (401, error("auth", &format!("{KEY} {}", "is\nwrong ".repeat(999))), true, false, "check the key in SMALL_KEY"),
         (400, error("exceed_context_size_error", "9000 tokens"), true, false, "send it less at a time"),
+        (500, error("server_error", "input (796 tokens) is too large to process"), true, false, "send it less"),
         (404, json!({"detail": "Not Found"}), true, false, "/v1/chat/completions is its address"),
         (307, json!(""), true, false, "redirects are not followed"),
         (200, error("server_error", "Upstream died"), false, true, "Upstream died"),

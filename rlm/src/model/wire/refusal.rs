@@ -8,8 +8,9 @@ use serde_json::Value;
 
 use crate::model::{Attempt, Request, failure, retry::LONGEST_WAIT};
 
-/// How OpenAI, Anthropic, vLLM and llama-server say so, in a code or a message.
-const TOO_LONG: [&str; 4] = ["context_length", "prompt is too long", "maximum context length", "exceed_context_size"];
+/// How OpenAI, Anthropic, vLLM and llama-server say so, in a code or a message. The last comes with a 500.
+const TOO_LONG: [&str; 5] =
+    ["context_length", "prompt is too long", "maximum context length", "exceed_context_size", "too large to process"];
 
 pub struct Refusal {
     status: StatusCode,
