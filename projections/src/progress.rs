@@ -30,7 +30,8 @@ pub struct Following {
 
 impl Progress {
     pub fn publishes(&self, team: &TeamName) -> bool {
-        self.partitions[usize::from(team.slot()) % self.partitions.len()].is_published()
+        let partition = team.partition(self.partitions.len().try_into().unwrap_or(1));
+        self.partitions[usize::from(partition)].is_published()
     }
 }
 

@@ -71,7 +71,7 @@ pub struct Local {
 
 impl Local {
     pub fn new(config: Config, flags: &Flags) -> anyhow::Result<Self> {
-        let named = flags.config.clone().or_else(|| super::variable("GODEL_CONFIG").map(PathBuf::from));
+        let named = flags.config.clone().or_else(|| crate::config::path_variable("GODEL_CONFIG"));
         let config_file = named.map(path::absolute).transpose()?;
         Ok(Self { link: Link::unix(&config.data_dir.socket())?, config, config_file })
     }

@@ -23,7 +23,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 pub use streams::Content;
 
-use crate::config::{Config, Flags};
+use crate::config::{Config, Flags, variable};
 
 /// How long an outage is sat out.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -40,8 +40,8 @@ pub enum Endpoint {
 impl Endpoint {
     /// Starts nothing. `--data-dir` overrides `GODEL_URL`, as flags do.
     pub fn choose(flags: &Flags) -> anyhow::Result<Self> {
-        if let Some(url) = variable("GODEL_URL").filter(|_| flags.data_dir.is_none()) {
-            let key = variable("GODEL_API_KEY")
+        if let Some(url) = variable::<String>("GODEL_URL")?.filter(|_| flags.data_dir.is_none()) {
+            let key = variable::<String>("GODEL_API_KEY")?
                 .context("GODEL_URL needs GODEL_API_KEY too; `godel key create` on the node's host makes a key")?;
             return Link::tcp(&url, &key).map(Self::Remote);
         }
@@ -133,9 +133,4 @@ fn end_turn(turn: &Mutex<Option<local::Turn>>) {
     if let Ok(mut turn) = turn.lock() {
         *turn = None;
     }
-}
-
-/// An empty variable counts as unset.
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
 }

@@ -165,12 +165,13 @@ fn absolute_if_path(uri: String) -> anyhow::Result<String> {
 }
 
 /// An empty variable counts as unset.
-fn variable<T: FromStr<Err: Display>>(name: &str) -> anyhow::Result<Option<T>> {
+/// An empty variable counts as unset.
+pub fn variable<T: FromStr<Err: Display>>(name: &str) -> anyhow::Result<Option<T>> {
     let value = env::var_os(name).filter(|value| !value.is_empty());
     value.map(|value| value.to_string_lossy().parse().map_err(|problem| anyhow!("{name}: {problem}"))).transpose()
 }
 
-fn path_variable(name: &str) -> Option<PathBuf> {
+pub fn path_variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
