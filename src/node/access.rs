@@ -65,6 +65,11 @@ impl Node {
         Ok(Caller { principal: Principal::Key(key.id), team: key.team })
     }
 
+    /// For a command that looks something up. Checking its key, if it came with one, has caught up already.
+    pub(super) async fn catch_up_for(&self, caller: &Caller) -> Result<(), Error> {
+        if matches!(caller.principal, Principal::Key(_)) { Ok(()) } else { self.catch_up().await }
+    }
+
     /// Another team's agent is as unknown as one that never was.
     pub async fn find_agent(
         &self,

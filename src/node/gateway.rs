@@ -91,7 +91,7 @@ impl Node {
         if let (Some(_), Ok(id)) = (&team, name.as_str().parse()) {
             return Ok(id);
         }
-        self.catch_up().await?;
+        self.catch_up_for(caller).await?;
         let agent = self.find_agent(caller, team.clone(), name).await?;
         *team = Some(agent.team);
         Ok(agent.id)
@@ -232,7 +232,7 @@ impl Node {
         name: Option<String>,
     ) -> Result<Prepared, Error> {
         caller.require_admin("create keys")?;
-        self.catch_up().await?;
+        self.catch_up_for(caller).await?;
         if let Some(team) = &team
             && self.projections.team(team, now()).await?.is_none()
         {
@@ -246,7 +246,7 @@ impl Node {
 
     async fn revoke_key(&self, caller: &Caller, id: &KeyId) -> Result<Prepared, Error> {
         caller.require_admin("revoke keys")?;
-        self.catch_up().await?;
+        self.catch_up_for(caller).await?;
         if !self.projections.keys().await?.iter().any(|key| key.id == *id) {
             return Err(Error::new(Code::NotFound, format_args!("there is no key {id}; see `godel key ls`")));
         }
