@@ -76,7 +76,7 @@ fn serve(broker: &Broker, prefix: &str, partition: u16, specimen: &Specimen, is_
             for record in [
                 BaseRecord::to(&journal).partition(partition.into()).key(team).payload(&specimen.record),
                 BaseRecord::to(&events).partition(partition.into()).key(team).payload(&specimen.event),
-                BaseRecord::to(&replies).key(id).payload(&specimen.reply),
+                BaseRecord::to(&replies).partition(partition.into()).key(id).payload(&specimen.reply),
             ] {
                 producer.send(record).map_err(|(cause, _)| cause)?;
             }

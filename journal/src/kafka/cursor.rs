@@ -144,7 +144,7 @@ impl Cursor {
 
     fn pass_over(&mut self) -> KafkaResult<()> {
         let (topic, partition) = (&self.topic, self.partition);
-        let stuck = self.next.max(self.watermarks().map_or(0, |(low, _)| low));
+        let stuck = self.next.max(self.earliest().unwrap_or(0));
         tracing::error!("skipping offset {stuck} in partition {partition} of {topic}, which is too large to unpack");
         self.next = stuck + 1;
         self.consumer.seek(topic, partition.into(), Offset::Offset(self.next.cast_signed()), PATIENCE)
@@ -158,19 +158,15 @@ impl Cursor {
         }
     }
 
-    /// How many offsets lay ahead when the broker last answered.
-    pub fn lag(&self) -> Option<u64> {
-        self.watermarks().map(|(low, high)| high.saturating_sub(self.next.max(low)))
-    }
-
-    fn watermarks(&self) -> Option<(u64, u64)> {
+    /// The earliest offset that the broker had when it last answered.
+    fn earliest(&self) -> Option<u64> {
         let (topic, mut low, mut high) = (CString::new(self.topic.as_str()).ok()?, -1, -1);
         let (client, partition) = (self.consumer.client().native_ptr(), self.partition.into());
         // SAFETY: The client, the name and both numbers outlive the call, which only reads a cache.
         unsafe {
             rdkafka::bindings::rd_kafka_get_watermark_offsets(client, topic.as_ptr(), partition, &mut low, &mut high);
         }
-        Some((low.try_into().unwrap_or(0), high.try_into().ok()?))
+        low.try_into().ok()
     }
 }
 

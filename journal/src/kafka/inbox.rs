@@ -5,7 +5,7 @@ use std::time::Duration;
 use rdkafka::message::{BorrowedMessage, Headers, Message};
 
 use super::cursor::{self, Cursor};
-use crate::Error;
+use crate::{Error, Position};
 
 pub struct Inbox(pub(super) Cursor);
 
@@ -31,9 +31,9 @@ impl Inbox {
         })
     }
 
-    /// How many offsets [`Inbox::next`] has yet to pass, once the broker has said. It does not block.
-    pub fn lag(&self) -> Option<u64> {
-        self.0.lag()
+    /// Just after the commands that have been returned.
+    pub fn position(&self) -> Position {
+        self.0.position()
     }
 }
 

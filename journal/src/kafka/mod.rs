@@ -28,18 +28,18 @@ use self::{
     membership::Member,
     probe::Probe,
     topics::{Admin, Topics},
-    writer::{Groups, KafkaWriter},
+    writer::{Common, Groups, KafkaWriter},
 };
 use crate::{Error, Journal, Position, Reader, Writer};
 
 pub struct KafkaJournal {
     settings: KafkaSettings,
     topics: Arc<Topics>,
-    groups: Arc<Groups>,
+    common: Arc<Common>,
     id: String,
     partitions: u16,
     /// Sees up to the first open transaction.
-    settled: Probe,
+    settled: Arc<Probe>,
     /// Sees everything that has been written.
     latest: Probe,
     /// There is one from the first join on, though the member may have left.
@@ -70,16 +70,18 @@ impl KafkaJournal {
                  set partitions to {partitions}, or use another prefix"
             )));
         }
-        admin.prepare_others(&topics, partitions)?;
+        let reply_partitions = admin.prepare_others(&topics, partitions)?;
         drop(admin);
-        let groups = Arc::new(Groups { commands: settled.group()?, journal: latest.group()? });
-        Ok(Self { settings, topics: topics.into(), groups, id, partitions, settled, latest, member: Mutex::default() })
+        let (topics, settled) = (Arc::new(topics), Arc::new(settled));
+        let groups = Groups { commands: settled.group()?.into(), journal: latest.group()?.into() };
+        let common = Arc::new(Common { topics: topics.clone(), groups, reply_partitions, settled: settled.clone() });
+        Ok(Self { settings, topics, common, id, partitions, settled, latest, member: Mutex::default() })
     }
 
-    /// The end of each partition. A reader can reach the `settled` ends at once, but they can fall
-    /// short of a commit that has just returned. The others never do, but can lie in an open transaction.
+    /// The end of each partition. A reader can reach the `settled` ends at once, and they cover every
+    /// commit that has returned. The others cover those under way too, so can lie in an open transaction.
     pub fn ends(&self, settled: bool, patience: Duration) -> Result<Vec<Position>, Error> {
-        let probe = if settled { &self.settled } else { &self.latest };
+        let probe = if settled { &*self.settled } else { &self.latest };
         probe.ends(&self.topics.journal, 0..self.partitions, patience)
     }
 
@@ -87,6 +89,12 @@ impl KafkaJournal {
     pub fn inbox(&self, partition: u16) -> Result<Inbox, Error> {
         let next = self.settled.committed(&self.topics.commands, partition)?;
         Cursor::open(&self.settings, &self.topics.commands, partition, Start::Resuming(next)).map(Inbox)
+    }
+
+    /// How many offsets an inbox at `position` has yet to pass. It asks the broker, since an inbox
+    /// that is not being read hears nothing.
+    pub fn inbox_lag(&self, partition: u16, position: Position) -> Result<u64, Error> {
+        self.settled.ahead_of(&self.topics.commands, partition, position)
     }
 
     /// Takes a share of the partitions. From now on, only those can be claimed.
@@ -108,7 +116,17 @@ impl KafkaJournal {
     }
 
     fn writer(&self, partition: u16) -> Result<KafkaWriter, Error> {
-        let writer = KafkaWriter::open(&self.settings, self.topics.clone(), self.groups.clone(), partition)?;
+        let writer = self.take_over(partition)?;
+        if !self.has_lost_its_marker(partition)? {
+            return Ok(writer);
+        }
+        tracing::warn!(partition, "Kafka has lost the end of a transaction, which was not acknowledged; aborting it");
+        writer.adopt_unmarked(self.partitions)?;
+        self.take_over(partition)
+    }
+
+    fn take_over(&self, partition: u16) -> Result<KafkaWriter, Error> {
+        let writer = KafkaWriter::open(&self.settings, self.common.clone(), partition)?;
         // Kafka lets the latest claim win, even that of a node that has slept through its session.
         let member = lock(&self.member).clone();
         if let Some(member) = member {
@@ -116,6 +134,13 @@ impl KafkaJournal {
         }
         writer.take_over(|| self.end(partition))?;
         Ok(writer)
+    }
+
+    /// Whether a transaction is still open after a claim, which has ended all that its coordinator knew of.
+    fn has_lost_its_marker(&self, partition: u16) -> Result<bool, Error> {
+        let Topics { journal, commands, .. } = &*self.topics;
+        Ok(self.end(partition)? > self.settled.end(journal, partition)?
+            || self.settled.committed(commands, partition).is_err())
     }
 }
 

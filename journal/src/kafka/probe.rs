@@ -111,6 +111,13 @@ impl Probe {
         Ok(self.ends(topic, partition..=partition, PATIENCE)?[0])
     }
 
+    /// How many of the offsets that Kafka still has lie at or after `from`.
+    pub fn ahead_of(&self, topic: &str, partition: u16, from: Position) -> Result<u64, Error> {
+        let watermarks = |left| self.0.fetch_watermarks(topic, partition.into(), left);
+        let (low, high) = self.ask(format_args!("find the ends of {topic}"), PATIENCE, watermarks)?;
+        Ok((high - low.max(from.0.cast_signed())).try_into().unwrap_or(0))
+    }
+
     /// The group's offset. Under `read_committed`, it waits for a transaction that is changing it.
     pub fn committed(&self, topic: &str, partition: u16) -> Result<Option<u64>, Error> {
         self.ask(format_args!("find the next offset of {topic}"), PATIENCE, |left| {

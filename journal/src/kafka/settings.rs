@@ -24,7 +24,6 @@ const RESERVED_PROPERTIES: &[&str] = &[
     "group.protocol",
     "isolation.level",
     "partition.assignment.strategy",
-    "partitioner",
     "request.required.acks",
     "transactional.id",
 ];

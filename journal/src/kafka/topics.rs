@@ -85,7 +85,8 @@ impl<'a> Admin<'a> {
         Ok(count)
     }
 
-    pub fn prepare_others(&self, topics: &Topics, count: u16) -> Result<(), Error> {
+    /// Returns how many partitions the replies have, which can be any number.
+    pub fn prepare_others(&self, topics: &Topics, count: u16) -> Result<u16, Error> {
         let Topics { commands, replies, events, journal, .. } = topics;
         if !SLOTS.is_multiple_of(count) {
             return Err(Error::Failed(format!(
@@ -103,7 +104,7 @@ impl<'a> Admin<'a> {
             };
             return Err(Error::Failed(format!("{topic} has {found} partitions, but {journal} has {count}; {fix}")));
         }
-        self.ensure(replies, count, PUBLISHED)?;
+        let reply_partitions = self.ensure(replies, count, PUBLISHED)?;
         let limit = self.setting(replies, "max.message.bytes")?;
         if limit.parse().is_ok_and(|limit: u64| limit < REPLY_BYTES) {
             return Err(Error::Failed(format!(
@@ -111,7 +112,7 @@ impl<'a> Admin<'a> {
                 how_to_set(replies, "max.message.bytes", MAX_MESSAGE_BYTES)
             )));
         }
-        Ok(())
+        Ok(reply_partitions)
     }
 
     /// Returns how many partitions the topic has, whoever created it.

@@ -12,7 +12,7 @@ use super::Directory;
 /// A slow broker still takes writes, so it is waited for.
 const SLOW_BROKER_PATIENCE: Duration = Duration::from_secs(10);
 const ABSENT_BROKER_PATIENCE: Duration = Duration::from_secs(1);
-/// Far longer than a live leader keeps a transaction open.
+/// Kafka marks a transaction's partitions one by one, so a reply can be read just before its record.
 const TRANSACTION_PATIENCE: Duration = Duration::from_secs(1);
 const BACKLOG_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -36,7 +36,7 @@ impl Freshness {
         if projections.reach(&ends, TRANSACTION_PATIENCE).await {
             return Ok(());
         }
-        // A dead leader has left a transaction open, and nothing in it was acknowledged.
+        // A transaction is still open, perhaps a dead leader's. No leader answers before its own is settled.
         let Some(settled) = self.ask_brokers(true, SLOW_BROKER_PATIENCE).await else { return unanswered() };
         projections.reach(&settled, BACKLOG_PATIENCE).await.then_some(()).ok_or_else(behind)
     }

@@ -8,13 +8,18 @@ use godel_events::{
     AgentId, Code, CommandId, Error, OwedReply, Principal, Reply, TeamName,
     request::{Action, Request},
 };
-use godel_journal::{Delivery, KafkaJournal};
-use tokio::{sync::mpsc, time::sleep};
+use godel_journal::{Delivery, KafkaJournal, Position};
+use tokio::{
+    sync::{mpsc, watch},
+    task::spawn_blocking,
+    time::sleep,
+};
 
 use crate::node::{Caller, Node};
 
 const POLL: Duration = Duration::from_millis(200);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
+const MEASURE_EVERY: Duration = Duration::from_secs(5);
 /// How often the node's own troubles are waited out before a command is answered with them.
 const TRIES: u32 = 20;
 const REPLIES_AT_ONCE: usize = 32;
@@ -23,19 +28,27 @@ impl Node {
     /// Feeds the partition in order, from where its last leader left off.
     pub(super) async fn read_inbox(&self, journal: &Arc<KafkaJournal>, number: u16, term: Term) -> Infallible {
         let partition = &self.router.partitions[usize::from(number)];
-        let mut next_offset = 0;
-        loop {
-            let mut batches = read_batches(journal.clone(), number);
-            while let Some(batch) = batches.recv().await {
-                // A reader that has had to start again begins with what is not committed yet.
-                for delivery in batch {
-                    if delivery.offset >= next_offset {
-                        next_offset = delivery.offset + 1;
-                        partition.feed(term, delivery.offset, self.take_in(partition, number, delivery).await).await;
+        let (read_up_to, position) = watch::channel(None);
+        let feed = async {
+            let mut next_offset = 0;
+            loop {
+                let mut batches = read_batches(journal.clone(), number, read_up_to.clone());
+                while let Some(batch) = batches.recv().await {
+                    // A reader that has had to start again begins with what is not committed yet.
+                    for delivery in batch {
+                        if delivery.offset >= next_offset {
+                            next_offset = delivery.offset + 1;
+                            let (offset, input) = (delivery.offset, self.take_in(partition, number, delivery).await);
+                            partition.feed(term, offset, input).await;
+                        }
                     }
                 }
+                sleep(RETRY_AFTER).await;
             }
-            sleep(RETRY_AFTER).await;
+        };
+        tokio::select! {
+            never = feed => never,
+            never = measure_lag(journal, number, position) => never,
         }
     }
 
@@ -95,23 +108,42 @@ impl Node {
 }
 
 /// Ends when the inbox cannot be read, and stops reading when it is dropped.
-fn read_batches(journal: Arc<KafkaJournal>, number: u16) -> mpsc::Receiver<Vec<Delivery>> {
+fn read_batches(
+    journal: Arc<KafkaJournal>,
+    number: u16,
+    read_up_to: watch::Sender<Option<Position>>,
+) -> mpsc::Receiver<Vec<Delivery>> {
     let (batches, receiver) = mpsc::channel(1);
     let read = move || {
-        let (mut inbox, lag) =
-            (journal.inbox(number)?, metrics::gauge!("godel_inbox_lag", "partition" => number.to_string()));
+        let mut inbox = journal.inbox(number)?;
         loop {
             let batch = inbox.next(POLL)?;
             if batches.is_closed() || (!batch.is_empty() && batches.blocking_send(batch).is_err()) {
                 return Ok::<_, godel_journal::Error>(());
             }
-            lag.set(u32::try_from(inbox.lag().unwrap_or_default()).unwrap_or(u32::MAX));
+            read_up_to.send_replace(Some(inbox.position()));
         }
     };
     thread::spawn(move || {
         read().inspect_err(|cause| tracing::warn!(partition = number, %cause, "cannot read commands"))
     });
     receiver
+}
+
+/// Apart from the reader, which stands still just when the lag matters.
+async fn measure_lag(
+    journal: &Arc<KafkaJournal>,
+    number: u16,
+    position: watch::Receiver<Option<Position>>,
+) -> Infallible {
+    let gauge = metrics::gauge!("godel_inbox_lag", "partition" => number.to_string());
+    loop {
+        sleep(MEASURE_EVERY).await;
+        let (journal, Some(position)) = (journal.clone(), *position.borrow()) else { continue };
+        if let Ok(Ok(lag)) = spawn_blocking(move || journal.inbox_lag(number, position)).await {
+            gauge.set(u32::try_from(lag).unwrap_or(u32::MAX));
+        }
+    }
 }
 
 fn refused(kind: &'static str, id: Option<CommandId>, team: Option<TeamName>, error: Error) -> Input {

@@ -24,7 +24,6 @@ fn nothing_acknowledged_is_lost_or_repeated_when_nodes_or_redis_fail() {
 }
 
 #[test]
-#[ignore = "known fault: after a broker's restart, a team's budget sometimes never settles (see docs/cluster.md)"]
 fn nothing_acknowledged_is_lost_or_repeated_when_the_broker_fails() {
     let Some(cluster) = Cluster::with_own_broker() else { return };
     a_slow_broker_makes_no_read_stale(&endure(cluster, &[("broker", restart_the_broker)]));

@@ -13,7 +13,7 @@ pub(super) fn admin(settings: &KafkaSettings) -> AdminClient<Logged> {
     client::create(&settings.config(&[]), Logged).unwrap()
 }
 
-fn create(settings: &KafkaSettings, suffix: &str, partitions: i32, config: &[(&str, &str)]) {
+pub(super) fn create(settings: &KafkaSettings, suffix: &str, partitions: i32, config: &[(&str, &str)]) {
     let name = settings.name(suffix);
     let topic = NewTopic { config: config.into(), ..NewTopic::new(&name, partitions, TopicReplication::Fixed(1)) };
     assert!(block_on(admin(settings).create_topics([&topic], &AdminOptions::new())).unwrap()[0].is_ok());

@@ -1,6 +1,6 @@
 //! Losing the broker, with one that no other test uses.
 
-use std::{net::TcpListener, process::Command};
+use std::{net::TcpListener, process::Command, thread};
 
 use tempfile::TempDir;
 
@@ -11,7 +11,9 @@ struct Broker(TempDir, u16);
 impl Broker {
     fn new() -> Self {
         let is_free = |port: u16| TcpListener::bind(("127.0.0.1", port)).is_ok();
-        let first = 16_000 + u16::try_from(process::id() % 1000).unwrap() * 2;
+        // A broker that is stopped leaves its ports free, so each begins its search elsewhere.
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let first = 16_000 + u16::try_from(process::id() % 1000 * 2 + COUNT.fetch_add(100, Ordering::Relaxed)).unwrap();
         let port = (first..19_000).step_by(2).find(|port| is_free(*port) && is_free(port + 1));
         Self(tempfile::tempdir().unwrap(), port.unwrap())
     }
@@ -77,4 +79,42 @@ fn writers_fail_and_everything_else_recovers_by_itself() {
         bulletin.next(patience)
     });
     assert_eq!(posts[0].value, b"back");
+}
+
+/// A broker that is stopping takes the leaders away first, and loses the markers of what it commits after that.
+#[test]
+fn commits_under_way_when_the_broker_stops_are_whole_and_none_that_returned_is_lost() {
+    let (shared, broker) = (settings!(), Broker::new());
+    broker.start();
+    let journal =
+        connect(&KafkaSettings { brokers: format!("127.0.0.1:{}", broker.1), partitions: Some(24), ..shared });
+    let commit_until_it_fails = |mut writer: Box<dyn Writer>| {
+        let entry = |number: u64| {
+            let messages = [Destination::Events, Destination::Replies].map(|to| message(to, "", number.to_string()));
+            Entry { messages: messages.into(), consumed: Some(number), ..Entry::of("", number.to_string()) }
+        };
+        (0..).take_while(|number| writer.commit(&[entry(*number)]).is_ok()).count()
+    };
+    let acknowledged: Vec<_> = thread::scope(|scope| {
+        let writers = Vec::from_iter((0..journal.partitions()).map(|partition| journal.claim(partition).unwrap()));
+        let threads = Vec::from_iter(writers.into_iter().map(|writer| scope.spawn(|| commit_until_it_fails(writer))));
+        wait_until(|| journal.ends(true, PATIENCE).unwrap().iter().all(|end| end.0 > 4));
+        broker.stop();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    });
+
+    broker.start();
+    let check = |partition: u16, acknowledged: usize| {
+        wait_until(|| journal.claim(partition).is_ok());
+        let Topics { journal: records, events, replies, commands, .. } = &*journal.topics;
+        let kept = journal.settled.committed(commands, partition).unwrap().unwrap();
+        let expected = Vec::from_iter((0..kept).map(|number| format!("={number}")));
+        assert!(expected.len() >= acknowledged, "partition {partition} has {kept} of {acknowledged} commits");
+        for topic in [records, events, replies] {
+            assert_eq!(contents(&journal, topic, partition), expected, "partition {partition} of {topic}");
+        }
+    };
+    thread::scope(|scope| {
+        (0..).zip(acknowledged).for_each(|(partition, count)| drop(scope.spawn(move || check(partition, count))))
+    });
 }

@@ -64,13 +64,16 @@ fn an_inbox_resumes_after_what_was_consumed_in_bounded_batches() {
         let mut inbox = journal.inbox(0).unwrap();
         let batch = gather(1, |patience| inbox.next(patience));
         assert!(batch[0].offset == consumed + 1 && batch.len() <= 1024);
-        assert_eq!(inbox.lag(), Some(2999 - batch[batch.len() - 1].offset));
+        assert_eq!(journal.inbox_lag(0, inbox.position()), Ok(2999 - batch[batch.len() - 1].offset));
     }
 
     delete_before(&journal.settings, &journal.topics.commands, 2990);
     let mut inbox = journal.inbox(0).unwrap();
     assert_eq!(gather(10, |patience| inbox.next(patience))[0].offset, 2990);
-    assert_eq!(inbox.lag(), Some(0));
+    assert_eq!(journal.inbox_lag(0, inbox.position()), Ok(0));
+    produce(&journal.settings, "none", (0..5).map(|_| command(&journal, b"{}")));
+    assert_eq!(journal.inbox_lag(0, inbox.position()), Ok(5), "it grows while nobody reads");
+    assert_eq!(journal.inbox_lag(0, Position(0)), Ok(15), "what has expired is not counted");
 }
 
 #[test]
@@ -82,7 +85,7 @@ fn an_inbox_that_holds_only_markers_has_no_lag() {
     let mut inbox = journal.inbox(1).unwrap();
     wait_until(|| {
         assert_eq!(inbox.next(MOMENT), Ok(Vec::new()));
-        inbox.lag() == Some(0)
+        inbox.position() > Position(0) && journal.inbox_lag(1, inbox.position()) == Ok(0)
     });
 }
 

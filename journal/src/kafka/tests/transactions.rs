@@ -15,12 +15,13 @@ fn everything(text: &str, consumed: u64) -> Entry {
 /// Where [`everything`] goes, from partition 1.
 fn assert_committed(journal: &KafkaJournal, texts: &[&str], next_offset: Option<u64>) {
     let Topics { journal: records, events, replies, commands, .. } = &*journal.topics;
-    for (topic, partition, key) in [(records, 1, "team"), (events, 1, "team"), (commands, 0, "other")] {
+    for (topic, partition, key) in
+        [(records, 1, "team"), (events, 1, "team"), (replies, 1, "default"), (commands, 0, "other")]
+    {
         let expected: Vec<_> = texts.iter().map(|text| format!("{key}={text}")).collect();
         assert_eq!(contents(journal, topic, partition), expected, "{topic}");
         assert_eq!(contents(journal, topic, 1 - partition), [""; 0], "{topic}");
     }
-    assert_eq!(contents(journal, replies, 0).len() + contents(journal, replies, 1).len(), texts.len());
     assert_eq!(journal.settled.committed(commands, 1).unwrap(), next_offset);
 }
 
@@ -77,16 +78,24 @@ fn an_open_transaction_is_unseen_and_times_out_when_its_writer_is_gone() {
 }
 
 #[test]
-fn replies_go_where_javas_client_would_send_them() {
-    let journal = connect(&KafkaSettings { partitions: None, ..settings!() });
-    assert_eq!(journal.partitions(), 12);
-    let largest = "x".repeat(2 << 20);
-    let slots = [("team", 152), ("default", 139), ("research", 66)];
-    let replies = slots.map(|(key, _)| message(Destination::Replies, key, largest.as_str()));
-    journal.claim(0).unwrap().commit(&[Entry { messages: replies.into(), ..Entry::default() }]).unwrap();
-    for (key, slot) in slots {
-        assert!(contents(&journal, &journal.topics.replies, slot % 12).contains(&format!("{key}={largest}")), "{key}");
+fn a_commit_returns_only_once_it_can_be_read() {
+    let journal = connect(&settings!());
+    let mut writer = journal.claim(0).unwrap();
+    for _ in 0..20 {
+        let position = writer.commit(&[Entry::of("team", "a")]).unwrap();
+        assert!(journal.ends(true, PATIENCE).unwrap()[0] >= position);
     }
+}
+
+#[test]
+fn the_largest_reply_fits_a_topic_that_was_made_with_fewer_partitions() {
+    let settings = KafkaSettings { partitions: None, ..settings!() };
+    connecting::create(&settings, "replies", 5, &[("max.message.bytes", "8388608")]);
+    let (journal, largest) = (connect(&settings), "x".repeat(2 << 20));
+    assert_eq!(journal.partitions(), 12);
+    let messages = vec![message(Destination::Replies, "id", largest.as_str())];
+    journal.claim(7).unwrap().commit(&[Entry { messages, ..Entry::default() }]).unwrap();
+    assert!(contents(&journal, &journal.topics.replies, 2) == [format!("id={largest}")]);
 }
 
 #[test]
