@@ -65,8 +65,9 @@ def several(items: Any) -> list[Any]:
     is_message = isinstance(items, dict) and "content" in items
     if is_message or isinstance(items, (str, bytes, slice, type(names.context))):
         return [items]
-    if isinstance(items, dict):
-        raise TypeError("pass a list, such as list(d.values()), not a dict")
+    if isinstance(items, dict) or hasattr(items, "columns"):
+        # Iterating would give only the keys.
+        raise TypeError("pass a list, such as a dict's values or a table's column")
     batch = [item for _, item in zip(range(MAX_BATCH + 1), items)]
     if len(batch) > MAX_BATCH:
         raise ValueError(

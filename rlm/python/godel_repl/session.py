@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _ast
 import _signal  # type: ignore[import-not-found]
+import _thread
 import posix
 import sys
 
@@ -17,8 +18,9 @@ _stdout = sys.stdout
 def serve() -> None:
     link.connect()
     _signal.signal(_signal.SIGINT, _interrupt)
+    _thread._excepthook = _report_thread
+    _capture_output()
     while True:
-        _capture_output()
         command, *arguments = link.unpack(link.commands.get()[1])
         error, answer, draft = _attempt(command, arguments)
         if posix.getpid() != link.PID:
@@ -109,5 +111,17 @@ def _capture_output() -> None:
 
 
 def _interrupt(*_: object) -> None:
-    if _is_interruptible:
-        raise KeyboardInterrupt
+    if not _is_interruptible:
+        return
+    if "threading" in sys.modules:
+        from godel_repl import threads
+
+        threads.interrupt(sources)
+    raise KeyboardInterrupt
+
+
+def _report_thread(death: _thread._ExceptHookArgs) -> None:
+    from godel_repl.failure import describe
+
+    if death.exc_value is not None and death.exc_type is not SystemExit:
+        print(f"In a thread: {describe(death.exc_value, sources)}")

@@ -26,8 +26,19 @@ macro_rules! modules {
 }
 
 fn environment() -> BTreeMap<String, String> {
-    let modules =
-        modules!("aggregate", "calls", "failure", "lazy", "link", "lookup", "names", "patterns", "session", "windows");
+    let modules = modules!(
+        "aggregate",
+        "calls",
+        "failure",
+        "lazy",
+        "link",
+        "lookup",
+        "names",
+        "patterns",
+        "session",
+        "threads",
+        "windows"
+    );
     let package = ("godel_repl", include_str!("../../python/godel_repl/__init__.py"));
     let settings = [("PYTHONHASHSEED", "0"), ("PYTHONUTF8", "1")];
     modules.into_iter().chain([package]).chain(settings).map(|(name, value)| (name.into(), value.into())).collect()

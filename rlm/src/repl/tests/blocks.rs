@@ -101,6 +101,17 @@ async fn a_block_that_ignores_the_interrupt_costs_its_variables() {
 }
 
 #[tokio::test]
+async fn threads_fail_and_stop_like_their_block() {
+    let mut session = Session::with(Context::from_text(String::new()), Duration::from_secs(2), false).await;
+    let shown =
+        session.output("import threading\nt = threading.Thread(target=lambda: 1 / 0)\nt.start(); t.join()").await;
+    assert!(shown.ends_with("division by zero") && !shown.contains("threading.py"), "{shown}");
+    let spin = "def spin():\n    while True: pass\nt = threading.Thread(target=spin)\nt.start(); t.join()";
+    assert!(session.error(spin).await.ends_with("Your variables are kept."));
+    session.output("while t in threading.enumerate(): pass").await;
+}
+
+#[tokio::test]
 async fn a_flood_is_stopped() {
     let mut session = Session::new("").await;
     let shown = session.error("while True: print('x' * 1_000_000)").await;
