@@ -61,14 +61,23 @@ def _attempt(
         return describe(error, sources), None, draft
 
 
-def _open(length: str) -> None:
-    """With no length, the context's text follows."""
-    if length:
+def _open(form: str, content: str) -> None:
+    if form == "length":
         from godel_repl.lazy import LazyText
 
-        names.install(LazyText(0, int(length)))
+        names.install(LazyText(0, int(content)))
     else:
-        names.install(link.commands.get()[1].decode())
+        names.install(_take_text(content) if form == "file" else content)
+
+
+def _take_text(path: str) -> str:
+    """Mapping the file spares a copy of it."""
+    from mmap import ACCESS_READ, mmap
+
+    with open(path, "rb", buffering=0) as file:
+        posix.unlink(path)
+        with mmap(file.fileno(), 0, access=ACCESS_READ) as content:
+            return str(content, "utf-8")
 
 
 def _run(number: str, code: str) -> None:

@@ -13,7 +13,7 @@ use super::wire::{self, FAILED, IN_FILE, Message};
 use crate::{context::Context, sandbox::Sandbox};
 
 /// Past this, a file is faster than the program's input.
-const MAX_INLINE_BYTES: usize = 60 << 10;
+pub const MAX_INLINE_BYTES: usize = 60 << 10;
 
 pub fn one<'a>(message: impl Future<Output = Message> + Send + 'a) -> BoxStream<'a, Message> {
     stream::once(message).boxed()
@@ -42,7 +42,7 @@ pub async fn message(sandbox: &dyn Sandbox, id: u32, flags: u8, payload: Vec<u8>
     if payload.len() > MAX_INLINE_BYTES
         && let Ok(name) = upload(sandbox, stream::iter([Ok(payload.clone())]).boxed()).await
     {
-        return Message { id, flags: flags | IN_FILE, payload: name };
+        return Message { id, flags: flags | IN_FILE, payload: name.into() };
     }
     Message { id, flags, payload: payload.into() }
 }
@@ -51,14 +51,14 @@ pub async fn text_message(sandbox: &dyn Sandbox, id: u32, text: &Context) -> Res
     if text.characters() <= MAX_INLINE_BYTES as u64 {
         return Ok(message(sandbox, id, 0, text.read(0..text.characters()).await?.into_bytes()).await);
     }
-    Ok(Message { id, flags: IN_FILE, payload: upload(sandbox, text.stream()).await? })
+    Ok(Message { id, flags: IN_FILE, payload: upload(sandbox, text.stream()).await?.into() })
 }
 
 /// The interpreter deletes the file as it reads it. Its name is kept out of what a model may see.
-async fn upload(sandbox: &dyn Sandbox, content: BoxStream<'static, io::Result<Bytes>>) -> Result<Vec<u8>, Error> {
+pub async fn upload(sandbox: &dyn Sandbox, content: BoxStream<'static, io::Result<Bytes>>) -> Result<String, Error> {
     let name = format!(".godel-{:016x}", rand::random::<u64>());
     match sandbox.upload(&name, content).await {
-        Ok(()) => Ok(name.into_bytes()),
+        Ok(()) => Ok(name),
         Err(error) => Err(Error { message: error.message.replace(&name, "the context"), ..error }),
     }
 }

@@ -15,6 +15,8 @@ use super::{
 use crate::sandbox::{Input, Output};
 
 const BOOT: &str = include_str!("../../python/boot.py");
+/// Making a `str` of this size is mostly page faults.
+const HUGE_PAGES_CHARACTERS: u64 = 8_000_000;
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const LAST_WORDS_TIMEOUT: Duration = Duration::from_secs(5);
 const LAST_WORDS_BYTES: usize = 2_000;
@@ -25,7 +27,7 @@ macro_rules! modules {
     };
 }
 
-fn environment() -> BTreeMap<String, String> {
+fn environment(wants_huge_pages: bool) -> BTreeMap<String, String> {
     let modules = modules!(
         "aggregate",
         "calls",
@@ -41,7 +43,14 @@ fn environment() -> BTreeMap<String, String> {
     );
     let package = ("godel_repl", include_str!("../../python/godel_repl/__init__.py"));
     let settings = [("PYTHONHASHSEED", "0"), ("PYTHONUTF8", "1")];
-    modules.into_iter().chain([package]).chain(settings).map(|(name, value)| (name.into(), value.into())).collect()
+    let tuning = wants_huge_pages.then_some(("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"));
+    modules
+        .into_iter()
+        .chain([package])
+        .chain(settings)
+        .chain(tuning)
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect()
 }
 
 pub struct Interpreter {
@@ -54,7 +63,8 @@ pub struct Interpreter {
 impl Interpreter {
     pub async fn start(mut desk: Desk<'_>, is_lazy: bool) -> Result<Self, Error> {
         let argv = ["python3", "-S", "-c", BOOT].map(str::to_owned).to_vec();
-        let (program, opening) = tokio::join!(desk.sandbox.start(argv, environment()), opening(&desk, is_lazy));
+        let environment = environment(!is_lazy && desk.context.characters() > HUGE_PAGES_CHARACTERS);
+        let (program, opening) = tokio::join!(desk.sandbox.start(argv, environment), opening(&desk, is_lazy));
         let program = program.map_err(cannot_start)?;
         let mut interpreter = Self {
             input: program.input.into(),
@@ -109,12 +119,15 @@ impl Interpreter {
 }
 
 async fn opening(desk: &Desk<'_>, is_lazy: bool) -> Result<Vec<u8>, Error> {
-    if is_lazy {
-        return Ok(wire::command(&["open", &desk.context.characters().to_string()]));
-    }
-    let mut bytes = wire::command(&["open", ""]);
-    delivery::text_message(desk.sandbox, 0, desk.context).await?.write_to(&mut bytes);
-    Ok(bytes)
+    let length = desk.context.characters();
+    let (form, content) = if is_lazy {
+        ("length", length.to_string())
+    } else if length <= delivery::MAX_INLINE_BYTES as u64 {
+        ("text", desk.context.read(0..length).await?)
+    } else {
+        ("file", delivery::upload(desk.sandbox, desk.context.stream()).await?)
+    };
+    Ok(wire::command(&["open", form, &content]))
 }
 
 fn cannot_start(error: Error) -> Error {
