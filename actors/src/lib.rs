@@ -1,6 +1,6 @@
-//! Teams and agents: pure cores that decide and apply, and the partition that hosts them.
+//! Teams, agents and trees: pure cores that decide and apply, and the partition that hosts them.
 //!
-//! The cores ([`Team`], [`Agent`]) never read a clock or do I/O. One command is one turn across
+//! The cores ([`Team`], [`Agent`], [`Tree`]) never read a clock or do I/O. One command is one turn across
 //! them, written once in `turn`. A [`Partition`] runs turns on actix actors and commits them;
 //! a [`State`] runs the same turns in place, for replay and for tests.
 
@@ -12,6 +12,7 @@ mod partition;
 mod simulation;
 mod state;
 mod team;
+mod tree;
 mod turn;
 
 pub use agent::Agent;
@@ -19,3 +20,4 @@ pub use audit::{Audit, audit};
 pub use partition::{Effects, Input, Partition, Role, Term, event_messages};
 pub use state::State;
 pub use team::Team;
+pub use tree::Tree;

@@ -5,7 +5,7 @@ use std::{fmt, io};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{AgentId, TeamName, text::words};
+use crate::{AgentId, TeamName, TreeId, text::words};
 
 words! {
     /// What went wrong, for programs. The spellings are stable.
@@ -58,6 +58,11 @@ impl Error {
     /// All that the actors know of an agent that has ended, or that never was.
     pub fn no_live_agent(team: &TeamName, agent: &AgentId) -> Self {
         Self::new(Code::NotFound, format_args!("team {team} has no live agent {agent}"))
+    }
+
+    /// All that the actors know of a tree that has ended, or that never was.
+    pub fn no_live_tree(team: &TeamName, tree: &TreeId) -> Self {
+        Self::new(Code::NotFound, format_args!("team {team} has no running tree {tree}; see `godel rlm show {tree}`"))
     }
 
     /// A failure of the node's own storage while `doing` something.

@@ -32,6 +32,8 @@ impl Effects for Consequences {
         }
     }
 
+    fn direct(&self, _: godel_events::tree::Directive) {}
+
     fn reply_due(&self, team: TeamName, reply: OwedReply) {
         self.replies_due.send((team, reply)).ok();
     }

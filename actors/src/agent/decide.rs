@@ -6,7 +6,7 @@ use godel_events::{
 };
 use serde_json::{Value, json};
 
-use super::{Agent, Decision, Funds, Phase, SHORTEST_LEASE, draft::Draft};
+use super::{Agent, Budgets, Decision, Funds, Phase, SHORTEST_LEASE, draft::Draft};
 
 const MAX_TASKS: usize = 256;
 
@@ -14,9 +14,13 @@ type Accepted = Result<(Value, Option<Goal>), Error>;
 
 impl Agent {
     /// The first decision of a new agent.
-    pub(crate) fn request(&self, funds: Option<Funds>, now: Timestamp) -> Result<Decision, Error> {
+    pub(crate) fn request(&self, funds: Budgets, now: Timestamp) -> Result<Decision, Error> {
         let mut draft = Draft::of(self, funds, now);
-        draft.emit(AgentEvent::Requested { spec: self.spec.clone(), offer: self.offer.clone(), seat: None });
+        draft.emit(AgentEvent::Requested {
+            spec: self.spec.clone(),
+            offer: self.offer.clone(),
+            seat: self.seat.clone(),
+        });
         draft.require_money()?;
         draft.take_lease();
         Ok(match self.spec.job {
@@ -25,12 +29,7 @@ impl Agent {
         })
     }
 
-    pub(crate) fn decide(
-        &self,
-        command: AgentCommand,
-        funds: Option<Funds>,
-        now: Timestamp,
-    ) -> Result<Decision, Error> {
+    pub(crate) fn decide(&self, command: AgentCommand, funds: Budgets, now: Timestamp) -> Result<Decision, Error> {
         let mut draft = Draft::of(self, funds, now);
         let mut accepted = (json!({}), None);
         match command {
@@ -155,11 +154,13 @@ impl Draft {
                     self.take_lease();
                 }
             }
-            Phase::Paused(PauseReason::BudgetExhausted) => match self.shortage() {
-                None => self.thaw(),
-                Some(PauseReason::BudgetExhausted) => {}
-                Some(reason) => self.emit(AgentEvent::Paused { reason }),
-            },
+            Phase::Paused(known @ (PauseReason::BudgetExhausted | PauseReason::TreeBudgetExhausted)) => {
+                match self.shortage() {
+                    None => self.thaw(),
+                    Some(reason) if reason == known => {}
+                    Some(reason) => self.emit(AgentEvent::Paused { reason }),
+                }
+            }
             _ => {}
         }
     }
@@ -200,6 +201,7 @@ impl Draft {
     fn short_of_money(&self, shortage: PauseReason) -> Error {
         let Agent { id, team, bill, .. } = &self.agent;
         let needed = bill.meter.hold(SHORTEST_LEASE);
+        let may_come_free = |funds: Option<Funds>| funds.is_some_and(|it| it.room + it.held_by_others >= needed);
         let message = match (shortage, bill.limit) {
             (PauseReason::AgentBudgetExhausted, Some(limit)) if self.agent.phase == Phase::Starting => {
                 format!("a budget of ${limit} does not pay for one second of this agent (${needed}); raise --budget")
@@ -208,7 +210,11 @@ impl Draft {
                 let fix = format!("raise it with `godel resume {id} --budget USD`");
                 format!("agent {id} has spent ${}, so a budget of ${limit} is used up; {fix}", bill.spent)
             }
-            _ if self.funds.is_some_and(|funds| funds.room + funds.held_by_others >= needed) => {
+            (PauseReason::TreeBudgetExhausted, _) => {
+                let refusal = Error::new(Code::BudgetExhausted, "the tree's budget has too little left for a sandbox");
+                return Error { retryable: may_come_free(self.funds.tree), ..refusal };
+            }
+            _ if may_come_free(self.funds.team) => {
                 let message = format!("what is left of team {team}'s budget is held by its running agents; try again");
                 return Error::new(Code::BudgetExhausted, message).retryable();
             }

@@ -3,14 +3,13 @@
 use godel_events::{AgentEvent, Goal, Timestamp};
 use serde_json::{Value, json};
 
-use super::{Agent, Funds};
+use super::{Agent, Budgets};
 
 /// A copy of the agent to which each event is applied as it is decided, so that one step can build
 /// on the last, and a refusal leaves no trace.
 pub(super) struct Draft {
     pub agent: Agent,
-    /// Of its team, if that has a budget.
-    pub funds: Option<Funds>,
+    pub funds: Budgets,
     pub now: Timestamp,
     events: Vec<AgentEvent>,
 }
@@ -23,13 +22,15 @@ pub(crate) struct Decision {
 }
 
 impl Draft {
-    pub fn of(agent: &Agent, funds: Option<Funds>, now: Timestamp) -> Self {
+    pub fn of(agent: &Agent, funds: Budgets, now: Timestamp) -> Self {
         Self { agent: agent.clone(), funds, now, events: Vec::new() }
     }
 
     pub fn emit(&mut self, event: AgentEvent) {
-        if let (AgentEvent::Charged(charge), Some(funds)) = (&event, &mut self.funds) {
-            funds.room = funds.room - charge.amount;
+        if let AgentEvent::Charged(charge) = &event {
+            for funds in self.funds.team.iter_mut().chain(&mut self.funds.tree) {
+                funds.room = funds.room - charge.amount;
+            }
         }
         self.agent.apply(&event, self.agent.ordered_at);
         self.events.push(event);

@@ -7,6 +7,8 @@ use super::draft::Draft;
 
 pub(crate) const SHORTEST_LEASE: Span = Span::SECOND;
 const LONGEST_LEASE_UNDER_A_BUDGET: Span = Span::HOUR;
+/// A tree's sandbox is of no use without its driver, and what it holds is kept from the tree's calls.
+const LONGEST_LEASE_IN_A_TREE: Span = Span::from_secs(30);
 /// Only observed time is charged, so this bounds what a lost host can leave uncharged.
 const LONGEST_UNSETTLED: Span = Span::from_secs(30 * 60);
 
@@ -29,6 +31,13 @@ pub(crate) struct Funds {
     pub held_by_others: Money,
     /// Of the other agents that have a lease.
     pub burn: Rate,
+}
+
+/// Those that an agent shares with others. `None` where there is no limit.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Budgets {
+    pub team: Option<Funds>,
+    pub tree: Option<Funds>,
 }
 
 /// A tenth of the time that `free` lasts at `burn`: short enough that holds starve nobody.
@@ -126,7 +135,8 @@ impl Draft {
             let burn = Rate::hourly(funds.burn.per_hour() + meter.rate().per_hour());
             fair_lease(funds.room - meter.hold(start - from), burn)
         };
-        let length = self.budgets().map(share).fold(self.agent.clock.left(start), Span::min);
+        let longest = if self.agent.seat.is_some() { LONGEST_LEASE_IN_A_TREE } else { Span::FOREVER };
+        let length = self.budgets().map(share).fold(self.agent.clock.left(start).min(longest), Span::min);
         (start + length).min(self.affordable_end(from))
     }
 
@@ -138,8 +148,12 @@ impl Draft {
     /// Each budget that binds the agent, with the reason for which it would pause it.
     fn budgets(&self) -> impl Iterator<Item = (Funds, PauseReason)> + use<> {
         let own = self.agent.bill.limit.map(|limit| Funds { room: limit - self.agent.bill.spent, ..Funds::default() });
-        [(own, PauseReason::AgentBudgetExhausted), (self.funds, PauseReason::BudgetExhausted)]
-            .into_iter()
-            .filter_map(|(funds, shortage)| Some((funds?, shortage)))
+        [
+            (own, PauseReason::AgentBudgetExhausted),
+            (self.funds.tree, PauseReason::TreeBudgetExhausted),
+            (self.funds.team, PauseReason::BudgetExhausted),
+        ]
+        .into_iter()
+        .filter_map(|(funds, shortage)| Some((funds?, shortage)))
     }
 }

@@ -10,9 +10,9 @@ use std::sync::Arc;
 pub(crate) use draft::Decision;
 use godel_events::{
     AgentEvent, AgentId, Ending, Meter, Money, Offer, Order, PauseReason, Period, Placement, Span, Spec, Task, TaskId,
-    TeamName, Timestamp, Want,
+    TeamName, Timestamp, TreeId, Want, tree::Seat,
 };
-pub(crate) use lease::{Funds, Lease, SHORTEST_LEASE, fair_lease};
+pub(crate) use lease::{Budgets, Funds, Lease, SHORTEST_LEASE, fair_lease};
 use serde::{Deserialize, Serialize};
 
 use crate::team::Standing;
@@ -23,6 +23,7 @@ pub struct Agent {
     team: TeamName,
     spec: Arc<Spec>,
     offer: Offer,
+    seat: Option<Seat>,
     phase: Phase,
     clock: Clock,
     incarnation: Incarnation,
@@ -82,7 +83,7 @@ struct Bill {
 
 impl Agent {
     /// The agent just before its `Requested` event.
-    pub(crate) fn new(id: AgentId, team: TeamName, spec: Arc<Spec>, offer: Offer) -> Self {
+    pub(crate) fn new(id: AgentId, team: TeamName, spec: Arc<Spec>, offer: Offer, seat: Option<Seat>) -> Self {
         let meter = Meter::new(offer.price.rate(spec.resources.cpu, spec.resources.memory));
         Self {
             id,
@@ -97,6 +98,7 @@ impl Agent {
             attempt: None,
             spec,
             offer,
+            seat,
         }
     }
 
@@ -106,6 +108,11 @@ impl Agent {
 
     pub fn team(&self) -> &TeamName {
         &self.team
+    }
+
+    /// The one that it is a sandbox of.
+    pub(crate) fn tree(&self) -> Option<&TreeId> {
+        self.seat.as_ref().map(|seat| &seat.tree)
     }
 
     pub(crate) fn apply(&mut self, event: &AgentEvent, sequence: u64) {
@@ -186,13 +193,16 @@ impl Agent {
 
     /// What its team needs to know of it, until it ends.
     pub(crate) fn standing(&self) -> Option<Standing> {
+        let needs = |shortage| (self.phase == Phase::Paused(shortage)).then(|| self.bill.meter.hold(SHORTEST_LEASE));
         (self.phase != Phase::Ended).then(|| Standing {
             name: self.spec.name.clone(),
             resources: self.spec.resources,
             rate: self.bill.meter.rate(),
             lease: self.lease,
-            needs: (self.phase == Phase::Paused(PauseReason::BudgetExhausted))
-                .then(|| self.bill.meter.hold(SHORTEST_LEASE)),
+            needs: needs(PauseReason::BudgetExhausted),
+            seat: self.seat.clone(),
+            needs_of_tree: needs(PauseReason::TreeBudgetExhausted),
+            is_stopping: matches!(self.phase, Phase::Stopping { .. }),
         })
     }
 

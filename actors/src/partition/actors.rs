@@ -7,12 +7,12 @@ use std::{
 };
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, SpawnHandle};
-use godel_events::{AgentCommand, AgentId, Envelope, TeamName, Timestamp};
+use godel_events::{AgentCommand, AgentId, Envelope, TeamName, Timestamp, TreeId, tree::TreeCommand};
 use tokio::sync::mpsc;
 
 use super::{now, work::Submission};
 use crate::{
-    Agent, Team,
+    Agent, Team, Tree,
     turn::{Cast, Lost},
 };
 
@@ -46,13 +46,40 @@ impl<R: 'static> Handler<Visit<Team, R>> for TeamActor {
     }
 }
 
-struct AgentActor {
-    core: Agent,
+/// A core that wants to be woken at times.
+trait Sleeper: Unpin + 'static {
+    fn wake_at(&self) -> Option<Timestamp>;
+    fn alarm(&self) -> Envelope;
+}
+
+impl Sleeper for Agent {
+    fn wake_at(&self) -> Option<Timestamp> {
+        self.wake_at(now())
+    }
+
+    fn alarm(&self) -> Envelope {
+        Envelope::internal(self.team().clone(), self.id().clone(), AgentCommand::Wake)
+    }
+}
+
+impl Sleeper for Tree {
+    fn wake_at(&self) -> Option<Timestamp> {
+        self.deadline()
+    }
+
+    fn alarm(&self) -> Envelope {
+        Envelope::for_tree(self.team().clone(), self.id().clone(), TreeCommand::Wake)
+    }
+}
+
+/// The actor of an agent or of a tree.
+struct TimedActor<Core> {
+    core: Core,
     timer: Option<SpawnHandle>,
     alarms: mpsc::UnboundedSender<Submission>,
 }
 
-impl AgentActor {
+impl<Core: Sleeper> TimedActor<Core> {
     fn set_timer(&mut self, at: Option<Timestamp>, context: &mut Context<Self>) {
         self.timer.take().map(|timer| context.cancel_future(timer));
         self.timer = at.map(|at| {
@@ -60,40 +87,52 @@ impl AgentActor {
                 if now() < at {
                     return actor.set_timer(Some(at), context);
                 }
-                let wake = Envelope::internal(actor.core.team().clone(), actor.core.id().clone(), AgentCommand::Wake);
-                actor.alarms.send(wake.into()).ok();
+                actor.alarms.send(actor.core.alarm().into()).ok();
             })
         });
     }
 }
 
-impl Actor for AgentActor {
+impl<Core: Sleeper> Actor for TimedActor<Core> {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        self.set_timer(self.core.wake_at(now()), context);
+        self.set_timer(self.core.wake_at(), context);
     }
 }
 
-impl<R: 'static> Handler<Visit<Agent, R>> for AgentActor {
+impl<Core: Sleeper, R: 'static> Handler<Visit<Core, R>> for TimedActor<Core> {
     type Result = Result<R, Lost>;
 
-    fn handle(&mut self, visit: Visit<Agent, R>, context: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, visit: Visit<Core, R>, context: &mut Context<Self>) -> Self::Result {
         let outcome = visit.pay(&mut self.core)?;
-        self.set_timer(self.core.wake_at(now()), context);
+        self.set_timer(self.core.wake_at(), context);
         Ok(outcome)
     }
 }
 
 pub(super) struct Actors {
     teams: HashMap<TeamName, Addr<TeamActor>>,
-    agents: HashMap<AgentId, Addr<AgentActor>>,
+    agents: HashMap<AgentId, Addr<TimedActor<Agent>>>,
+    trees: HashMap<TreeId, Addr<TimedActor<Tree>>>,
     alarms: mpsc::UnboundedSender<Submission>,
 }
 
 impl Actors {
     pub fn new(alarms: mpsc::UnboundedSender<Submission>) -> Self {
-        Self { teams: HashMap::new(), agents: HashMap::new(), alarms }
+        Self { teams: HashMap::new(), agents: HashMap::new(), trees: HashMap::new(), alarms }
+    }
+
+    pub fn has_agent(&self, id: &AgentId) -> bool {
+        self.agents.contains_key(id)
+    }
+
+    pub fn tree_ids(&self) -> Vec<TreeId> {
+        self.trees.keys().cloned().collect()
+    }
+
+    fn start<Core: Sleeper>(&self, core: Core) -> Addr<TimedActor<Core>> {
+        TimedActor { core, timer: None, alarms: self.alarms.clone() }.start()
     }
 }
 
@@ -102,8 +141,8 @@ impl Cast for Actors {
         self.teams.contains_key(name)
     }
 
-    fn has_agent(&self, id: &AgentId) -> bool {
-        self.agents.contains_key(id)
+    fn has_tree(&self, id: &TreeId) -> bool {
+        self.trees.contains_key(id)
     }
 
     fn add_team(&mut self, team: Team) {
@@ -111,7 +150,15 @@ impl Cast for Actors {
     }
 
     fn add_agent(&mut self, core: Agent) {
-        self.agents.insert(core.id().clone(), AgentActor { core, timer: None, alarms: self.alarms.clone() }.start());
+        self.agents.insert(core.id().clone(), self.start(core));
+    }
+
+    fn add_tree(&mut self, core: Tree) {
+        self.trees.insert(core.id().clone(), self.start(core));
+    }
+
+    fn remove_tree(&mut self, id: &TreeId) {
+        self.trees.remove(id);
     }
 
     /// An ended agent has no timer, so its actor stops with its last address.
@@ -133,5 +180,13 @@ impl Cast for Actors {
         visit: impl FnOnce(&mut Agent) -> R + Send + 'static,
     ) -> Result<R, Lost> {
         self.agents.get(id).ok_or(Lost)?.send(Visit(Box::new(visit))).await.map_err(|_| Lost)?
+    }
+
+    async fn tree<R: Send + 'static>(
+        &mut self,
+        id: &TreeId,
+        visit: impl FnOnce(&mut Tree) -> R + Send + 'static,
+    ) -> Result<R, Lost> {
+        self.trees.get(id).ok_or(Lost)?.send(Visit(Box::new(visit))).await.map_err(|_| Lost)?
     }
 }

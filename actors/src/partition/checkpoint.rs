@@ -10,7 +10,7 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Agent, State, Team,
+    Agent, State, Team, Tree,
     answers::{Answered, Answers, CommandKey, KEPT_FOR},
 };
 
@@ -18,13 +18,14 @@ use crate::{
 pub(super) const RECORDS_PER_CHECKPOINT: usize = 1000;
 pub(super) const CHECKPOINT_AFTER: Duration = Duration::from_secs(10);
 /// bincode cannot tell that a type has changed. Raise this whenever a core's fields do.
-pub(crate) const LAYOUT: u32 = 1;
+pub(crate) const LAYOUT: u32 = 2;
 const SCHEMA: &str = "
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = NORMAL;
     CREATE TABLE IF NOT EXISTS cursor (origin TEXT PRIMARY KEY, position INTEGER NOT NULL) STRICT;
     CREATE TABLE IF NOT EXISTS teams (name TEXT PRIMARY KEY, core BLOB NOT NULL) STRICT;
     CREATE TABLE IF NOT EXISTS agents (id TEXT PRIMARY KEY, core BLOB NOT NULL) STRICT;
+    CREATE TABLE IF NOT EXISTS trees (core BLOB NOT NULL) STRICT;
     CREATE TABLE IF NOT EXISTS answers (
         team TEXT, id TEXT, expires INTEGER, answered TEXT NOT NULL, PRIMARY KEY (team, id)
     ) STRICT;
@@ -59,6 +60,8 @@ pub(super) struct Dirty {
 pub(super) struct Changes {
     pub teams: Vec<(TeamName, Vec<u8>)>,
     pub agents: Vec<(AgentId, Option<Vec<u8>>)>,
+    /// All that are alive: they are few, and their sandboxes' events change them too.
+    pub trees: Vec<Vec<u8>>,
 }
 
 impl Dirty {
@@ -115,7 +118,8 @@ impl Checkpoints {
         };
         let (teams, agents) =
             (self.cores::<Team>("SELECT core FROM teams")?, self.cores::<Agent>("SELECT core FROM agents")?);
-        let state = State::assemble(teams, agents).ok_or("it has an agent without a team")?;
+        let trees = self.cores::<Tree>("SELECT core FROM trees")?;
+        let state = State::assemble(teams, agents, trees).ok_or("it has a core without its owner")?;
         let mut answers = Answers::default();
         for (key, answered) in self.by_command("SELECT team, id, answered FROM answers WHERE expires IS NULL")? {
             answers.await_effect(key, answered);
@@ -165,6 +169,10 @@ impl Checkpoints {
                 }
                 None => save.prepare_cached("DELETE FROM agents WHERE id = ?")?.execute([id.as_str()]),
             }?;
+        }
+        save.prepare_cached("DELETE FROM trees")?.execute([])?;
+        for core in &changes.trees {
+            save.prepare_cached("INSERT INTO trees VALUES (?)")?.execute([core])?;
         }
         for ((team, id), answered) in answers.unsaved.iter().filter(|(_, answered)| !answered.has_expired(now)) {
             let expires = answered.awaits.is_none().then(|| (answered.time + KEPT_FOR).millis().cast_signed());

@@ -21,7 +21,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use godel_events::{Answer, Code, CommandId, Envelope, Error, Order, OwedReply, Reply, TeamName, Timestamp};
+use godel_events::{
+    Answer, Code, CommandId, Envelope, Error, Order, OwedReply, Reply, TeamName, Timestamp, tree::Directive,
+};
 use godel_journal::{Journal, Position};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 pub use work::{Input, event_messages};
@@ -42,6 +44,9 @@ pub trait Effects: Send + Sync + 'static {
 
     /// Called on every node, and again for each live agent whenever the partition has been rebuilt.
     fn order(&self, order: Order);
+
+    /// The same for a tree.
+    fn direct(&self, directive: Directive);
 
     /// Asks for a call of [`Partition::publish`]. The next leader asks again if none came.
     fn reply_due(&self, team: TeamName, reply: OwedReply);
@@ -74,7 +79,7 @@ impl Status {
 pub struct Partition {
     from_clients: mpsc::UnboundedSender<Submission>,
     /// Served first, so that no crowd of clients can make a lease run out. Each agent has only a
-    /// few of these under way, which is their bound.
+    /// few of these under way, and each tree a few times its concurrency, which is their bound.
     from_system: mpsc::UnboundedSender<Submission>,
     room_for_clients: Arc<Semaphore>,
     room_for_inbox: Arc<Semaphore>,

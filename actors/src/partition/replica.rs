@@ -2,16 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use godel_events::{Code, Error, Event, Order, Record};
+use godel_events::{Code, Error, Event, Record};
 use godel_journal::Position;
 
 use super::{
-    Role, Status,
+    Effects, Role, Status,
     checkpoint::{CHECKPOINT_AFTER, Changes, Checkpoints, Dirty, RECORDS_PER_CHECKPOINT, Saved, encode},
     now,
     supervisor::Supervisor,
 };
-use crate::Agent;
+use crate::{Agent, Tree};
 
 /// A long replay saves this often, which bounds its memory and keeps its progress.
 const POSITIONS_PER_STRIDE: u64 = 50_000;
@@ -79,18 +79,16 @@ impl Replica {
         while host.role() == Some(Role::Follower) {
             if !is_current && replica.saved.position >= end {
                 is_current = true;
-                replica.orders().for_each(|order| host.effects.order(order));
+                replica.give_all_orders(&*host.effects);
                 host.status.send_replace(Status::Following);
             }
             host.refuse_queued();
             let batch = reader.next(PATIENCE)?;
             for bytes in &batch.records {
                 let record = replica.apply(bytes).inspect_err(|_| Checkpoints::discard(&host.checkpoints))?;
-                replica
-                    .order_after(&record)
-                    .filter(|_| is_current)
-                    .into_iter()
-                    .for_each(|order| host.effects.order(order));
+                if is_current {
+                    replica.give_order_after(&record, &*host.effects);
+                }
             }
             replica.saved.position = batch.next;
             if replica.dirty.records >= RECORDS_PER_CHECKPOINT || replica.saved_at.elapsed() >= CHECKPOINT_AFTER {
@@ -100,14 +98,21 @@ impl Replica {
         Ok(replica)
     }
 
-    pub fn orders(&self) -> impl Iterator<Item = Order> {
-        self.saved.state.agents.values().filter_map(Agent::order)
+    pub fn give_all_orders(&self, effects: &dyn Effects) {
+        let state = &self.saved.state;
+        state.agents.values().filter_map(Agent::order).for_each(|order| effects.order(order));
+        state.trees.values().filter_map(Tree::directive).for_each(|directive| effects.direct(directive));
     }
 
-    /// A record is about one agent at most.
-    fn order_after(&self, record: &Record) -> Option<Order> {
-        let Event::Agent { agent, .. } = record.events.first()? else { return None };
-        self.saved.state.agents.get(agent)?.order()
+    /// A record is about one agent or one tree at most.
+    fn give_order_after(&self, record: &Record, effects: &dyn Effects) -> Option<()> {
+        let state = &self.saved.state;
+        match record.events.first()? {
+            Event::Agent { agent, .. } => effects.order(state.agents.get(agent)?.order()?),
+            Event::Tree { tree, event } => effects.direct(state.trees.get(tree)?.directive_after(event)?),
+            Event::Team(_) | Event::Key(_) => {}
+        }
+        Some(())
     }
 
     fn apply(&mut self, bytes: &[u8]) -> Result<Record, Unreadable> {
@@ -124,6 +129,7 @@ impl Replica {
         let changes = Changes {
             teams: dirty.teams.iter().filter_map(|name| Some((name.clone(), encode(state.teams.get(name)?)))).collect(),
             agents: dirty.agents.iter().map(|id| (id.clone(), state.agents.get(id).map(encode))).collect(),
+            trees: state.trees.values().map(encode).collect(),
         };
         if dirty.records > 0 && self.checkpoints.save(*position, &changes, answers, now()).is_ok() {
             self.dirty = Dirty::default();

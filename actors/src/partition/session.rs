@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     answers::{Answered, Answers, CommandKey},
-    turn::{Cast, Lost, Turn, chore_of, take_turn},
+    turn::{Cast, Lost, Turn, take_turn},
 };
 
 pub(super) enum End {
@@ -101,16 +101,15 @@ impl<'a> Session<'a> {
     ) -> Self {
         let (effects, partition) = (host.effects.clone(), host.number);
         effects.committed(partition, replica.saved.position);
-        replica.orders().for_each(|order| effects.order(order));
+        replica.give_all_orders(&*effects);
         let Replica { checkpoints, saved, dirty, .. } = replica;
         let due = saved.answers.debts.iter().flat_map(|((team, _), debt)| debt.due(team));
         due.for_each(|(team, reply)| effects.reply_due(team, reply));
 
         let mut actors = Actors::new(host.alarms.clone());
-        for team in saved.state.teams.into_values() {
-            host.follow_up(chore_of(&team, now()));
-            actors.add_team(team);
-        }
+        host.follow_up(saved.state.chores(now()));
+        saved.state.teams.into_values().for_each(|team| actors.add_team(team));
+        saved.state.trees.into_values().for_each(|tree| actors.add_tree(tree));
         saved.state.agents.into_values().for_each(|agent| actors.add_agent(agent));
         let commits = GroupCommit::start(writer, saved.position, move |outcome, outboxes| match outcome {
             Ok(position) => release(&*effects, partition, position, outboxes),
@@ -231,10 +230,11 @@ impl<'a> Session<'a> {
                 Err(conflict) => (Err(conflict), None, false),
             },
             None => {
-                let Turn { record, answer, order, chore } = take_turn(&mut self.actors, envelope, now()).await?;
+                let Turn { record, answer, order, directive, chores } =
+                    take_turn(&mut self.actors, envelope, now()).await?;
                 let is_awaited = record.as_ref().is_some_and(|record| record.awaits.is_some());
-                (step.record, step.outbox.order) = (record, order);
-                self.host.follow_up(chore);
+                (step.record, step.outbox.order, step.outbox.directive) = (record, order, directive);
+                self.host.follow_up(chores);
                 (answer, None, is_awaited)
             }
         };
@@ -297,6 +297,9 @@ impl<'a> Session<'a> {
             let is_alive = self.actors.has_agent(id);
             let core = if is_alive { Some(self.actors.agent(id, |agent| encode(agent)).await?) } else { None };
             changes.agents.push((id.clone(), core));
+        }
+        for id in self.actors.tree_ids() {
+            changes.trees.push(self.actors.tree(&id, |tree| encode(tree)).await?);
         }
         match self.checkpoints.save(position, &changes, &self.answers, now()) {
             Ok(()) => {

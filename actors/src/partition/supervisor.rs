@@ -72,8 +72,8 @@ impl Supervisor {
         self.role.has_changed().ok().and(*self.role.borrow())
     }
 
-    pub fn follow_up(&self, chore: Option<Envelope>) {
-        if let Some(chore) = chore {
+    pub fn follow_up(&self, chores: impl IntoIterator<Item = Envelope>) {
+        for chore in chores {
             self.alarms.send(chore.into()).ok();
         }
     }

@@ -70,6 +70,8 @@ impl Effects for Heard {
         self.0.send_modify(|orders| orders.push(order));
     }
 
+    fn direct(&self, _: tree::Directive) {}
+
     fn reply_due(&self, _: TeamName, reply: OwedReply) {
         self.1.send_modify(|due| due.push(reply));
     }

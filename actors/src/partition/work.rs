@@ -1,6 +1,6 @@
 //! What a partition is given to do, and what it lets out once that is committed.
 
-use godel_events::{Answer, Code, Envelope, Error, Order, OwedReply, Record, Reply, TeamName};
+use godel_events::{Answer, Code, Envelope, Error, Order, OwedReply, Record, Reply, TeamName, tree::Directive};
 use godel_journal::{Destination, Message, Position};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
@@ -50,6 +50,7 @@ pub(super) enum Work {
 #[derive(Default)]
 pub(super) struct Outbox {
     pub order: Option<Order>,
+    pub directive: Option<Directive>,
     pub reply: Option<(oneshot::Sender<Answer>, Answer)>,
     pub finished: Vec<(oneshot::Sender<Answer>, Answer)>,
     pub due: Vec<(TeamName, OwedReply)>,
@@ -71,8 +72,9 @@ impl Submission {
 
 pub(super) fn release(effects: &dyn Effects, partition: u16, position: Position, outboxes: Vec<Outbox>) {
     effects.committed(partition, position);
-    for Outbox { order, reply, finished, due, flushed, .. } in outboxes {
+    for Outbox { order, directive, reply, finished, due, flushed, .. } in outboxes {
         order.into_iter().for_each(|order| effects.order(order));
+        directive.into_iter().for_each(|directive| effects.direct(directive));
         for (client, answer) in reply.into_iter().chain(finished) {
             client.send(answer).ok();
         }

@@ -3,4 +3,5 @@
 mod golden;
 mod properties;
 mod scenarios;
+mod trees;
 pub(crate) mod world;

@@ -12,7 +12,7 @@ use crate::{
     Audit, State,
     answers::Answers,
     partition::checkpoint::{decode, encode},
-    turn::{chore_of, take_turn},
+    turn::take_turn,
 };
 
 /// An agent of the default size costs this much a second.
@@ -128,7 +128,7 @@ impl World {
             unreachable!("a plain state never waits")
         };
         let turn = turn.unwrap();
-        self.chores.extend(turn.chore);
+        self.chores.extend(turn.chores);
         if let Some(record) = turn.record {
             self.answers.note(&record);
             self.uncommitted.push_back((record, turn.order));
@@ -159,13 +159,14 @@ impl World {
         let restored = State::assemble(
             teams.map(|team| decode(&encode(team)).unwrap()).collect(),
             agents.map(|agent| decode(&encode(agent)).unwrap()).collect(),
+            self.audit.state.trees.values().map(|tree| decode(&encode(tree)).unwrap()).collect(),
         );
         self.state = restored.unwrap();
         assert_eq!(self.state, self.audit.state);
         self.answers = Answers::default();
         self.journal.iter().for_each(|record| drop(self.answers.note(record)));
         self.uncommitted.clear();
-        self.chores = self.state.teams.values().filter_map(|team| chore_of(team, self.now)).collect();
+        self.chores = self.state.chores(self.now).collect();
     }
 
     /// Time passes for the sandboxes whether or not anybody looks after them.
@@ -223,6 +224,11 @@ impl World {
                 let wake = is_due.then(|| Envelope::internal(agent.team().clone(), id.clone(), AgentCommand::Wake));
                 for envelope in self.obey(&id).into_iter().chain(wake) {
                     self.submit(envelope).ok();
+                }
+            }
+            for (id, tree) in self.state.trees.clone() {
+                if tree.deadline().is_some_and(|at| at <= self.now) {
+                    self.submit(Envelope::for_tree(tree.team().clone(), id, tree::TreeCommand::Wake)).ok();
                 }
             }
             self.commit(usize::MAX);

@@ -7,7 +7,8 @@ use godel_events::{Code, Cpu, Error, Isolation, Offer, Size, Spawn};
 use super::Team;
 
 impl Team {
-    pub(crate) fn admit(&self, spawn: &Spawn) -> Result<Offer, Error> {
+    /// Its quotas must also have room for `spare` more like it.
+    pub(crate) fn admit(&self, spawn: &Spawn, spare: u32) -> Result<Offer, Error> {
         let offer = self.choose_offer(spawn)?;
         if self.roster.get(&spawn.agent).is_some() {
             return Err(Error::new(Code::Conflict, format_args!("agent {} exists", spawn.agent)).retryable());
@@ -18,15 +19,15 @@ impl Team {
             let message = format!("agent {holder} is named {name} already; stop it or choose another name");
             return Err(Error::new(Code::Conflict, message));
         }
-        self.check_quotas(spawn)?;
+        self.check_quotas(spawn, u64::from(spare) + 1)?;
         Ok(offer)
     }
 
-    fn check_quotas(&self, spawn: &Spawn) -> Result<(), Error> {
+    fn check_quotas(&self, spawn: &Spawn, count: u64) -> Result<(), Error> {
         let (settings, asked) = (&self.settings, spawn.spec.resources);
-        let cpu = (self.roster.cpu_millis() + u64::from(asked.cpu.millis())).try_into().unwrap_or(u32::MAX);
-        let memory = self.roster.memory_bytes().saturating_add(asked.memory.bytes());
-        self.check_quota("agents", self.roster.len() + 1, settings.max_agents.map(u64::from))?;
+        let cpu = (self.roster.cpu_millis() + u64::from(asked.cpu.millis()) * count).try_into().unwrap_or(u32::MAX);
+        let memory = self.roster.memory_bytes().saturating_add(asked.memory.bytes().saturating_mul(count));
+        self.check_quota("agents", self.roster.len() + count, settings.max_agents.map(u64::from))?;
         self.check_quota("cpu", Cpu::from_millis(cpu), settings.max_cpu)?;
         self.check_quota("memory", Size::from_bytes(memory), settings.max_memory)
     }

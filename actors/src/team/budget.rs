@@ -1,10 +1,16 @@
 //! Keeping a team within its limit: what is free, when to warn and stop, and whose lease to move.
 
-use godel_events::{AgentCommand, AgentId, Money, Period, Rate, Span, TeamEvent, Threshold, Timestamp};
+use godel_events::{
+    AgentCommand, AgentId, Command, Money, Period, Rate, Span, TeamEvent, Threshold, Timestamp,
+    tree::{TreeCommand, TreeEnding, TreeReason},
+};
 use serde::{Deserialize, Serialize};
 
 use super::Team;
-use crate::agent::{Funds, fair_lease};
+use crate::{
+    agent::{Funds, fair_lease},
+    tree::Room,
+};
 
 const WARNING_PERCENT: u128 = 80;
 /// How many times longer than its fair share a lease may be before it is recalled.
@@ -35,6 +41,12 @@ impl Team {
         Some(Funds { room: unspent - held_by_others, held_by_others, burn })
     }
 
+    /// What its trees' calls may draw on, if it has a budget.
+    pub(crate) fn room(&self, now: Timestamp) -> Option<Room> {
+        let unspent = self.spendable(&self.position(now)?);
+        Some(Room { free: unspent - self.roster.held(), held_for_calls: self.roster.held_for_calls().min(unspent) })
+    }
+
     /// The warning and the stop, if their time has come.
     pub(crate) fn alarms(&self, now: Timestamp) -> Vec<TeamEvent> {
         let Some(position) = self.position(now) else { return Vec::new() };
@@ -47,29 +59,36 @@ impl Team {
         alarms.into_iter().filter_map(|(is_due, alarm)| is_due.then_some(alarm)).collect()
     }
 
-    /// The next thing that one of its agents must be told. It follows from the state alone, so a
-    /// wide fan-out takes many small turns and survives a crash between them.
-    pub(crate) fn chore(&self, now: Timestamp) -> Option<(AgentId, AgentCommand)> {
+    /// The next thing that one of its agents or trees must be told. It follows from the state alone,
+    /// so a wide fan-out takes many small turns and survives a crash between them.
+    pub(crate) fn chore(&self, now: Timestamp) -> Option<Command> {
         let unspent = self.position(now).map(|position| self.spendable(&position));
         let wake = || {
             let (needs, agent) = self.roster.cheapest_waiting()?;
             let fits = unspent.is_none_or(|unspent| unspent - self.roster.held() >= *needs);
-            fits.then(|| (agent.clone(), AgentCommand::Wake))
+            fits.then(|| Command::Agent(agent.clone(), AgentCommand::Wake))
         };
-        unspent.and_then(|unspent| self.recall(unspent, now)).or_else(wake)
+        let halt = || {
+            let (team, tree) = (&self.name, self.roster.any_running_tree()?);
+            let message =
+                format!("team {team} has used up its budget; raise it with `godel team set {team} --budget USD`");
+            Some(Command::Tree(tree.clone(), TreeCommand::Halt(TreeEnding::new(TreeReason::BudgetExhausted, message))))
+        };
+        let is_spent = unspent == Some(Money::ZERO);
+        unspent.and_then(|unspent| self.recall(unspent, now)).or_else(wake).or_else(|| is_spent.then(halt)?)
     }
 
     /// A lease that was fair may not be once others have come, or the limit has been lowered.
-    fn recall(&self, unspent: Money, now: Timestamp) -> Option<(AgentId, AgentCommand)> {
+    fn recall(&self, unspent: Money, now: Timestamp) -> Option<Command> {
         let (end, agent) = self.roster.longest_lease()?;
         let fair = fair_lease(unspent, self.roster.burn());
         let (tolerated, allowed): (Span, Span) = if self.roster.held() > unspent {
-            let runway = self.roster.burn().runway(unspent - self.roster.accrued(now));
+            let runway = self.roster.burn().runway(unspent - self.roster.accrued(now) - self.roster.held_for_calls());
             (runway, runway.min(fair))
         } else {
             (fair * TOLERATED_EXCESS, fair)
         };
-        (*end > now + tolerated).then(|| (agent.clone(), AgentCommand::Recall { until: now + allowed }))
+        (*end > now + tolerated).then(|| Command::Agent(agent.clone(), AgentCommand::Recall { until: now + allowed }))
     }
 
     /// After the stop, the crumbs that are left go to nobody.

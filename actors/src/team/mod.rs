@@ -1,21 +1,24 @@
-//! One team: its settings, what it has spent, and what its agents hold.
+//! One team: its settings, what it has spent, and what its agents and trees hold.
 
 mod admit;
 mod budget;
 mod roster;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use godel_events::{
-    AgentEvent, AgentId, Balance, Event, Money, Period, Span, TeamEvent, TeamName, TeamSettings, Timestamp,
+    AgentEvent, AgentId, Balance, Event, Money, Period, Span, TeamEvent, TeamName, TeamSettings, Timestamp, TreeId,
+    tree::TreeEvent,
 };
-pub(crate) use roster::Standing;
+pub(crate) use roster::{Standing, TreeStanding};
 use serde::{Deserialize, Serialize};
 
 use self::{budget::Term, roster::Roster};
 
 /// The longest period, and a margin for a clock that was set back.
 const DAYS_REMEMBERED: u64 = 62;
+/// Far more than can happen while one command is on its way from the gateway.
+const RESUMPTIONS_REMEMBERED: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Team {
@@ -28,7 +31,9 @@ pub struct Team {
     spent_total: Money,
     warned: Option<Term>,
     exhausted: Option<Term>,
-    /// Follows from its agents' states, so a checkpoint stays small however many it has.
+    /// The latest, each with the round that it began.
+    resumptions: VecDeque<(TreeId, u32)>,
+    /// Follows from its agents' and trees' states, so a checkpoint stays small however many it has.
     #[serde(skip)]
     roster: Roster,
 }
@@ -43,6 +48,7 @@ impl Team {
             spent_total: Money::ZERO,
             warned: None,
             exhausted: None,
+            resumptions: VecDeque::new(),
             roster: Roster::default(),
         }
     }
@@ -59,26 +65,53 @@ impl Team {
         self.sequence + 1
     }
 
-    /// Takes every event of the team's stream, its agents' too.
+    /// Takes every event of the team's stream, its agents' and trees' too.
     pub(crate) fn apply(&mut self, event: &Event) {
         self.sequence += 1;
         match event {
             Event::Team(TeamEvent::Set(settings)) => self.settings = settings.clone(),
             Event::Team(TeamEvent::BudgetWarning(threshold)) => self.warned = Some(threshold.into()),
             Event::Team(TeamEvent::BudgetExhausted(threshold)) => self.exhausted = Some(threshold.into()),
-            Event::Agent { event: AgentEvent::Charged(charge), .. } => {
-                let day = Period::Day.start(charge.from);
-                *self.spent_by_day.entry(day).or_default() += charge.amount;
-                self.spent_by_day.retain(|other, _| *other >= day - Span::DAY * DAYS_REMEMBERED);
-                self.spent_total += charge.amount;
-            }
-            Event::Agent { .. } | Event::Tree { .. } | Event::Key(_) => {}
+            Event::Agent { event: AgentEvent::Charged(charge), .. } => self.spend(charge.from, charge.amount),
+            Event::Tree { tree, event } => match &**event {
+                TreeEvent::CallFinished(end) => self.spend(end.at, end.cost),
+                TreeEvent::Resumed { round, .. } => {
+                    self.resumptions.push_front((tree.clone(), *round));
+                    self.resumptions.truncate(RESUMPTIONS_REMEMBERED);
+                }
+                _ => {}
+            },
+            Event::Agent { .. } | Event::Key(_) => {}
         }
+    }
+
+    fn spend(&mut self, at: Timestamp, amount: Money) {
+        let day = Period::Day.start(at);
+        *self.spent_by_day.entry(day).or_default() += amount;
+        self.spent_by_day.retain(|other, _| *other >= day - Span::DAY * DAYS_REMEMBERED);
+        self.spent_total += amount;
     }
 
     /// Notes how an agent stands after its events, or that it has ended.
     pub(crate) fn enrol(&mut self, agent: &AgentId, standing: Option<Standing>) {
         self.roster.set(agent, standing);
+    }
+
+    pub(crate) fn enrol_tree(&mut self, tree: &TreeId, standing: Option<TreeStanding>) {
+        self.roster.set_tree(tree, standing);
+    }
+
+    pub(crate) fn standing_of(&self, agent: &AgentId) -> Option<&Standing> {
+        self.roster.get(agent)
+    }
+
+    pub(crate) fn has_tree(&self, tree: &TreeId) -> bool {
+        self.roster.has_tree(tree)
+    }
+
+    /// Zero unless it was resumed lately.
+    pub(crate) fn last_round_of(&self, tree: &TreeId) -> u32 {
+        self.resumptions.iter().find(|(resumed, _)| resumed == tree).map_or(0, |(_, round)| *round)
     }
 
     pub(crate) fn balance(&self) -> Balance {

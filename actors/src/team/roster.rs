@@ -1,8 +1,8 @@
-//! A team's live agents, summed and indexed so that no turn has to visit them all.
+//! A team's live agents and trees, summed and indexed so that no turn has to visit them all.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use godel_events::{AgentId, AgentName, Money, Rate, Resources, Span, Timestamp};
+use godel_events::{AgentId, AgentName, Money, Rate, Resources, Span, Timestamp, TreeId, tree::Seat};
 
 use crate::agent::Lease;
 
@@ -14,6 +14,16 @@ pub(crate) struct Standing {
     pub lease: Option<Lease>,
     /// What it waits for, while its team's budget keeps it paused.
     pub needs: Option<Money>,
+    pub seat: Option<Seat>,
+    /// What it waits for, while its tree's budget keeps it paused.
+    pub needs_of_tree: Option<Money>,
+    pub is_stopping: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TreeStanding {
+    pub held_for_calls: Money,
+    pub is_running: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -22,6 +32,7 @@ pub(super) struct Roster {
     names: BTreeMap<AgentName, AgentId>,
     recallable: BTreeSet<(Timestamp, AgentId)>,
     waiting: BTreeSet<(Money, AgentId)>,
+    trees: BTreeMap<TreeId, TreeStanding>,
     sums: Sums,
 }
 
@@ -30,7 +41,8 @@ pub(super) struct Roster {
 struct Sums {
     cpu_millis: i128,
     memory_bytes: i128,
-    held: i128,
+    leased: i128,
+    held_for_calls: i128,
     burn: i128,
     /// Of each lease's rate times its start.
     burn_moment: i128,
@@ -53,6 +65,23 @@ impl Roster {
         }
     }
 
+    pub fn set_tree(&mut self, tree: &TreeId, standing: Option<TreeStanding>) {
+        let old = match standing {
+            Some(standing) => self.trees.insert(tree.clone(), standing),
+            None => self.trees.remove(tree),
+        };
+        let held = |standing: Option<TreeStanding>| i128::from(standing.map_or(0, |it| it.held_for_calls.nanos()));
+        self.sums.held_for_calls += held(standing) - held(old);
+    }
+
+    pub fn has_tree(&self, tree: &TreeId) -> bool {
+        self.trees.contains_key(tree)
+    }
+
+    pub fn any_running_tree(&self) -> Option<&TreeId> {
+        self.trees.iter().find_map(|(tree, standing)| standing.is_running.then_some(tree))
+    }
+
     pub fn get(&self, agent: &AgentId) -> Option<&Standing> {
         self.agents.get(agent)
     }
@@ -73,8 +102,13 @@ impl Roster {
         narrow(self.sums.memory_bytes)
     }
 
+    /// For leases and for calls.
     pub fn held(&self) -> Money {
-        Money::from_nanos(narrow(self.sums.held))
+        Money::from_nanos(narrow(self.sums.leased + self.sums.held_for_calls))
+    }
+
+    pub fn held_for_calls(&self) -> Money {
+        Money::from_nanos(narrow(self.sums.held_for_calls))
     }
 
     /// Of the agents that have a lease.
@@ -98,6 +132,10 @@ impl Roster {
 }
 
 impl Standing {
+    pub fn hold(&self) -> Money {
+        self.lease.map_or(Money::ZERO, |lease| lease.hold)
+    }
+
     fn recallable_end(&self) -> Option<Timestamp> {
         self.lease.filter(|lease| lease.recalled_to.is_none() && lease.hold > Money::ZERO).map(|lease| lease.until)
     }
@@ -109,7 +147,7 @@ impl Sums {
         self.memory_bytes += sign * i128::from(standing.resources.memory.bytes());
         if let Some(lease) = standing.lease {
             let rate = sign * i128::from(standing.rate.per_hour().nanos());
-            self.held += sign * i128::from(lease.hold.nanos());
+            self.leased += sign * i128::from(lease.hold.nanos());
             self.burn += rate;
             self.burn_moment += rate * i128::from(lease.from.millis());
         }

@@ -38,6 +38,12 @@ pub struct TreeSpec {
     pub credentials: Option<Sealed>,
 }
 
+impl TreeSpec {
+    pub fn models(&self) -> impl Iterator<Item = &Model> {
+        [&self.model, &self.sub_model].into_iter().chain(&self.embedding_model)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ContextSpec {
     pub origin: Origin,

@@ -1,5 +1,7 @@
 //! Checks a journal against the promises about money, with arithmetic of its own.
 
+mod trees;
+
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
     path::Path,
@@ -7,10 +9,11 @@ use std::{
 
 use godel_events::{
     AgentEvent, AgentId, Balance, Charge, Error, Event, Money, Period, Rate, Record, Span, TeamEvent, TeamName,
-    TeamSettings, Timestamp,
+    TeamSettings, Timestamp, TreeId, tree::TreeEvent,
 };
 use godel_journal::{Journal, Position};
 
+use self::trees::TreeAccount;
 use crate::{
     State,
     answers::{CommandKey, KEPT_FOR},
@@ -36,12 +39,14 @@ struct Books {
     spent_by_day: BTreeMap<Timestamp, Money>,
     held: Money,
     accounts: HashMap<AgentId, Account>,
+    trees: HashMap<TreeId, TreeAccount>,
     /// The terms of the last warning, and of the last stop.
     alarms: [Option<(Money, Period, Timestamp)>; 2],
 }
 
 #[derive(Default)]
 struct Account {
+    tree: Option<TreeId>,
     limit: Option<Money>,
     lease: Option<(Timestamp, Timestamp)>,
     hold: Money,
@@ -96,7 +101,7 @@ impl Audit {
             found.extend(books.enter(event, record.time).err().map(|problem| (sequence, problem)));
         }
         if books.held != self.state.teams[&record.team].balance().held {
-            found.push((record.sequence, "the team's holds are not the sum of its agents'"));
+            found.push((record.sequence, "the team's holds are not the sum of its agents' and calls'"));
         }
         found.into_iter().for_each(|(sequence, problem)| self.report(&record.team, sequence, problem));
         Ok(())
@@ -122,7 +127,11 @@ impl Audit {
             return;
         };
         let mut saved_agents = saved.agents.values().filter(|agent| agent.team() == name);
-        if saved_team != team || saved_agents.any(|agent| self.state.agents.get(agent.id()) != Some(agent)) {
+        let mut saved_trees = saved.trees.values().filter(|tree| tree.team() == name);
+        if saved_team != team
+            || saved_agents.any(|agent| self.state.agents.get(agent.id()) != Some(agent))
+            || saved_trees.any(|tree| self.state.trees.get(tree.id()) != Some(tree))
+        {
             self.report(name, team.next_sequence() - 1, "the checkpoint differs from the replay; delete it");
         }
     }
@@ -144,7 +153,8 @@ impl Books {
                 self.settings = settings.clone();
                 return Ok(());
             }
-            Event::Tree { .. } | Event::Key(_) => return Ok(()),
+            Event::Tree { tree, event } => return self.enter_for_tree(tree, event, now),
+            Event::Key(_) => return Ok(()),
         };
         let term = (threshold.limit, threshold.period, threshold.period_start);
         ensure(self.alarms[alarm].replace(term) != Some(term), "the same budget alarm was raised twice")
@@ -152,8 +162,11 @@ impl Books {
 
     fn enter_for(&mut self, agent: &AgentId, event: &AgentEvent, now: Timestamp) -> Result<(), &'static str> {
         let account = self.accounts.entry(agent.clone()).or_default();
-        let old_hold = account.hold;
-        let entered = account.enter(event);
+        let (old_hold, old_spent) = (account.hold, account.spent);
+        let mut entered = account.enter(event);
+        if let Some(tree) = account.tree.as_ref().and_then(|tree| self.trees.get_mut(tree)) {
+            entered = entered.and(tree.enter_lease((old_hold, account.hold), account.spent - old_spent));
+        }
         self.held = self.held - old_hold + account.hold;
         let has_grown = account.hold > old_hold;
         match event {
@@ -163,7 +176,26 @@ impl Books {
             AgentEvent::Stopped(_) | AgentEvent::Failed(_) => drop(self.accounts.remove(agent)),
             _ => {}
         }
-        entered?;
+        entered.and_then(|()| self.check_limit(has_grown, now))
+    }
+
+    fn enter_for_tree(&mut self, tree: &TreeId, event: &TreeEvent, now: Timestamp) -> Result<(), &'static str> {
+        let account = self.trees.entry(tree.clone()).or_default();
+        let old_hold = account.held_for_calls;
+        let entered = account.enter(event);
+        self.held = self.held - old_hold + account.held_for_calls;
+        let has_grown = account.held_for_calls > old_hold;
+        match event {
+            TreeEvent::CallFinished(end) => {
+                *self.spent_by_day.entry(Period::Day.start(end.at)).or_default() += end.cost
+            }
+            TreeEvent::Finished(_) => drop(self.trees.remove(tree)),
+            _ => {}
+        }
+        entered.and_then(|()| self.check_limit(has_grown, now))
+    }
+
+    fn check_limit(&self, has_grown: bool, now: Timestamp) -> Result<(), &'static str> {
         let spent =
             || self.spent_by_day.range(self.settings.period.start(now)..).map(|(_, spent)| *spent).sum::<Money>();
         let fits = |limit| !has_grown || spent() + self.held <= limit;
@@ -174,7 +206,9 @@ impl Books {
 impl Account {
     fn enter(&mut self, event: &AgentEvent) -> Result<(), &'static str> {
         match event {
-            AgentEvent::Requested { spec, .. } => self.limit = spec.budget,
+            AgentEvent::Requested { spec, seat, .. } => {
+                (self.limit, self.tree) = (spec.budget, seat.as_ref().map(|seat| seat.tree.clone()))
+            }
             AgentEvent::BudgetSet { limit } => self.limit = Some(*limit),
             &AgentEvent::LeaseGranted { from, until, rate, hold } => return self.grant(from, until, rate, hold),
             AgentEvent::LeaseReleased {} => (self.lease, self.hold) = (None, Money::ZERO),
