@@ -25,7 +25,7 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
-use godel_events::{AgentId, Blob, Code, Error, Size, TaskId, TeamName};
+use godel_events::{AgentId, Blob, Code, Error, Size, TaskId, TeamName, tree::Excerpt};
 use object_store::{
     GetResult, GetResultPayload, ObjectStore, ObjectStoreExt, PutPayload, WriteMultipart, local::LocalFileSystem,
     path::Path,
@@ -33,6 +33,7 @@ use object_store::{
 use serde::{Serialize, de::DeserializeOwned};
 use tokio_util::io::ReaderStream;
 
+pub use self::uri::Bucket;
 use crate::ByteStream;
 
 const READING: &str = "read a stored file";
@@ -132,6 +133,26 @@ impl Blobs {
 
     pub async fn get_bytes(&self, team: &TeamName, blob: &Blob) -> Result<Bytes, Error> {
         self.find(team, blob).await?.bytes().await.map_err(|cause| store_error(READING, &cause))
+    }
+
+    /// Without a character that its end cuts in two.
+    pub async fn excerpt(&self, team: &TeamName, excerpt: &Excerpt) -> Result<String, Error> {
+        if excerpt.bytes == 0 {
+            return Ok(String::new());
+        }
+        let path = blob_path(team, &Blob { hash: excerpt.hash.clone(), bytes: 0 })?;
+        let bytes = self.store.get_range(&path, excerpt.offset..excerpt.offset + excerpt.bytes).await;
+        Ok(bytes.map_err(|cause| store_error(READING, &cause))?.utf8_chunks().map(|chunk| chunk.valid()).collect())
+    }
+
+    pub async fn with_hash(&self, team: &TeamName, hash: &str) -> Result<Blob, Error> {
+        let blob = Blob { hash: hash.to_ascii_lowercase(), bytes: 0 };
+        Ok(Blob { bytes: self.find(team, &blob).await?.meta.size, ..blob })
+    }
+
+    /// For reading it by range.
+    pub fn place_of(&self, team: &TeamName, blob: &Blob) -> Result<Bucket, Error> {
+        Ok(Bucket { store: self.store.clone(), path: blob_path(team, blob)? })
     }
 
     async fn find(&self, team: &TeamName, blob: &Blob) -> Result<GetResult, Error> {

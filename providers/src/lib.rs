@@ -10,7 +10,7 @@ mod repo;
 mod seal;
 mod worktree;
 
-pub use blobs::Blobs;
+pub use blobs::{Blobs, Bucket};
 pub use guest::{ByteStream, Channel, Guest, GuestError, Process, Progress, Reading};
 pub use output::{Chunk, Head, Outputs};
 pub use perform::Performer;

@@ -2,6 +2,7 @@
 //! too large for the model, and calls models and child runs from there.
 
 pub mod context;
+pub mod driver;
 pub mod model;
 pub mod prompt;
 pub mod repl;

@@ -7,6 +7,8 @@ use std::{
 
 use anyhow::{Context, anyhow, bail, ensure};
 use godel_events::{Cpu, Money, Price, Resources, Size, Span, TeamName};
+use godel_providers::Bucket;
+use godel_rlm::model::ModelSettings;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +25,7 @@ pub(super) struct File {
     pub health_interval: Option<Span>,
     pub keep_output: Option<Size>,
     pub host_roots: Vec<PathBuf>,
+    pub bucket_roots: Vec<String>,
     pub redis: Option<String>,
     pub blobs: Option<String>,
     pub advertise: Option<String>,
@@ -30,6 +33,7 @@ pub(super) struct File {
     pub kafka: Kafka,
     pub defaults: Defaults,
     pub providers: IndexMap<String, Runtime>,
+    pub models: IndexMap<String, ModelSettings>,
 }
 
 /// For an agent that does not say.
@@ -117,7 +121,13 @@ impl File {
             let is_sane = price.cpu_hour.max(price.gib_hour) <= HIGHEST_PRICE;
             ensure!(is_sane, "providers.{name}.price: use up to {HIGHEST_PRICE} dollars an hour");
         }
-        Ok(())
+        for root in &self.bucket_roots {
+            let is_bucket = Bucket::path_in("bucket_roots", root)?.is_none();
+            ensure!(is_bucket, "bucket_roots: use s3://BUCKET/PREFIX or gs://BUCKET/PREFIX; folders go in host_roots");
+        }
+        Ok(self.models.iter().try_for_each(|(alias, model)| {
+            model.price.map_or(Ok(()), |price| price.check(&format!("models.{alias}.price"))).and(model.check(alias))
+        })?)
     }
 }
 

@@ -16,6 +16,8 @@ use anyhow::{Context, anyhow, ensure};
 pub use data_dir::DataDir;
 pub use file::{Defaults, Runtime, RuntimeKind};
 use godel_events::{Size, Span};
+use godel_providers::Bucket;
+use godel_rlm::model::{Catalog, ModelSettings};
 use serde::Serialize;
 
 use self::{file::File, kafka::Kafka};
@@ -41,8 +43,11 @@ pub struct Config {
     pub health_interval: Span,
     /// Of each exec.
     pub keep_output: Size,
-    /// The folders in which a team's key may name a repository.
+    /// The folders in which a team's key may name a repository or a context.
     pub host_roots: Vec<PathBuf>,
+    /// The same for contexts in buckets.
+    pub bucket_roots: Vec<String>,
+    pub models: Vec<(String, ModelSettings)>,
     pub defaults: Defaults,
     /// By name, in order of preference.
     pub runtimes: Vec<(String, Runtime)>,
@@ -92,6 +97,8 @@ impl Config {
             health_interval: variable("GODEL_HEALTH_INTERVAL")?.or(file.health_interval).unwrap_or(Span::SECOND * 30),
             keep_output: variable("GODEL_KEEP_OUTPUT")?.or(file.keep_output).unwrap_or(Size::from_mib(1024)),
             host_roots: file.host_roots,
+            bucket_roots: file.bucket_roots,
+            models: Vec::from_iter(file.models),
             defaults: file.defaults,
             runtimes: match Vec::from_iter(file.providers) {
                 none if none.is_empty() => vec![("worktree".into(), Runtime::default())],
@@ -103,6 +110,15 @@ impl Config {
         ensure!(checkable.contains(&config.health_interval), "health_interval: use 100ms to 1h, such as 30s");
         ensure!(config.keep_output >= Size::from_mib(1), "keep_output: use 1Mi or more, such as 1Gi");
         Ok(config)
+    }
+
+    pub fn catalog(&self) -> Catalog {
+        Catalog::new(self.models.clone())
+    }
+
+    /// The variables that a caller on the node's own host brings with a tree.
+    pub fn credential_names(&self) -> Vec<String> {
+        self.catalog().variable_names().into_iter().chain(Bucket::VARIABLES.map(Into::into)).collect()
     }
 
     /// Tells whether a running node has these settings.

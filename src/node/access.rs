@@ -91,15 +91,16 @@ impl Node {
         self.check_host_path(caller, Path::new(&repo.path)).map(|()| repo)
     }
 
-    fn check_host_path(&self, caller: &Caller, path: &Path) -> Result<(), Error> {
-        let real = path.canonicalize().ok();
-        let is_in = |root: &Path| {
-            real.as_ref().zip(root.canonicalize().ok()).is_some_and(|(real, root)| real.starts_with(root))
-        };
-        if !self.config.host_roots.iter().any(|root| is_in(root)) {
-            caller.require_admin("name a path outside the node's `host_roots`")?;
+    pub(super) fn check_host_root(&self, caller: &Caller, path: &Path) -> Result<(), Error> {
+        if self.config.host_roots.iter().any(|root| is_within(path, root)) {
+            return Ok(());
         }
-        if is_in(&self.config.data_dir.root().join("sandboxes")) {
+        caller.require_admin("name a path outside the node's `host_roots`")
+    }
+
+    fn check_host_path(&self, caller: &Caller, path: &Path) -> Result<(), Error> {
+        self.check_host_root(caller, path)?;
+        if is_within(path, &self.config.data_dir.root().join("sandboxes")) {
             let fix = "bring an agent's work out with `godel pull`";
             return Err(Error::new(
                 Code::Forbidden,
@@ -108,4 +109,9 @@ impl Node {
         }
         Ok(())
     }
+}
+
+/// Once the links in both are followed.
+pub(super) fn is_within(path: &Path, root: &Path) -> bool {
+    path.canonicalize().is_ok_and(|path| root.canonicalize().is_ok_and(|root| path.starts_with(root)))
 }

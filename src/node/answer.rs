@@ -1,7 +1,7 @@
 //! Completes answers with what the actors do not have: stored bytes, and agents that have ended.
 
 use base64::prelude::*;
-use godel_events::{AgentId, Answer, Blob, Code, Error, TaskId, TeamName};
+use godel_events::{AgentId, Answer, Blob, Code, Error, TaskId, TeamName, tree::Excerpt};
 use godel_projections::AgentView;
 use godel_providers::Head;
 use serde::Deserialize;
@@ -11,6 +11,8 @@ use super::{Caller, Node};
 
 const MAX_INLINE_OUTPUT_BYTES: usize = 64 << 10;
 const MAX_INLINE_FILE_BYTES: u64 = 512 << 10;
+/// However it is escaped, it fits in a Kafka message.
+const MAX_INLINE_ANSWER_BYTES: u64 = 128 << 10;
 
 impl Node {
     pub(super) async fn with_content(&self, team: &TeamName, kind: &str, mut result: Value) -> Answer {
@@ -29,6 +31,15 @@ impl Node {
                 result["truncated"] = (blob.bytes > MAX_INLINE_FILE_BYTES).into();
                 if blob.bytes <= MAX_INLINE_FILE_BYTES {
                     inline(&mut result, "content", &self.blobs.get_bytes(team, &blob).await?);
+                }
+            }
+            "tree.start" | "tree.resume" | "tree.cancel" => {
+                result["truncated"] = false.into();
+                for field in ["answer", "partial"] {
+                    let Ok(whole) = Excerpt::deserialize(&result[field]) else { continue };
+                    let head = Excerpt { bytes: whole.bytes.min(MAX_INLINE_ANSWER_BYTES), ..whole.clone() };
+                    result[field] = self.blobs.excerpt(team, &head).await?.into();
+                    result["truncated"] = (head != whole).into();
                 }
             }
             _ => {}

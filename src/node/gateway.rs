@@ -6,8 +6,9 @@ use std::{collections::BTreeMap, path::Path};
 use base64::prelude::*;
 use godel_events::{
     AgentCommand, AgentId, AgentName, Answer, Code, Command, CommandId, Cpu, Envelope, Error, Exec, Header, Isolation,
-    Key, KeyCommand, KeyId, Reply, Spawn, Spec, Stdin, Task, TaskId, TeamName, TeamPatch, Work,
+    Key, KeyCommand, KeyId, Offer, Reply, Spawn, Spec, Stdin, Task, TaskId, TeamName, TeamPatch, Work,
     request::{self, Action, Launch, Request},
+    tree::TreeCommand,
 };
 
 use super::{
@@ -73,6 +74,9 @@ impl Node {
             Some(name) => Some(self.resolve(caller, &mut request.team, name).await?),
             None => None,
         };
+        if let (None, Some(tree)) = (&request.team, request.action.tree()) {
+            request.team = Some(self.team_of_tree(tree).await?);
+        }
         let Prepared { team, command, secret } = self.prepare(caller, request, agent).await?;
         request.team = if team.is_system() { request.team.take() } else { Some(team.clone()) };
         let asked = serde_json::to_vec(&(&request.team, &request.action)).map_err(Error::internal)?;
@@ -106,9 +110,10 @@ impl Node {
             Action::SetTeam(patch) => return for_team(self.set_team(caller, patch)?),
             Action::CreateKey(key) => return self.create_key(caller, request.team.clone(), key.name.clone()).await,
             Action::RevokeKey(revoke) => return self.revoke_key(caller, &revoke.key).await,
-            Action::StartTree(_) | Action::ResumeTree(_) | Action::CancelTree(_) | Action::ApproveTree(_) => {
-                return Err(Error::new(Code::Unsupported, "this node runs no trees"));
-            }
+            Action::StartTree(start) => return for_team(self.start_tree(caller, &team, start).await?),
+            Action::ResumeTree(resume) => return for_team(self.resume_tree(caller, &team, resume).await?),
+            Action::CancelTree(it) => return for_team(Command::Tree(it.tree.clone(), TreeCommand::Cancel)),
+            Action::ApproveTree(it) => return for_team(Command::Tree(it.tree.clone(), TreeCommand::Approve)),
             Action::Exec(exec) => task(Work::Exec(self.exec(&team, exec).await?)),
             Action::ReadFile(read) => task(Work::Read { path: read.path.clone() }),
             Action::WriteFile(write) => task(self.write(&team, write).await?),
@@ -123,12 +128,7 @@ impl Node {
     }
 
     async fn spawn(&self, caller: &Caller, team: &TeamName, launch: &Launch) -> Result<Command, Error> {
-        if launch.isolation == Some(Isolation::None) {
-            caller.require_admin("ask for `--isolation none`")?;
-        }
-        launch.runtime.iter().try_for_each(|runtime| self.check_runtime("data.runtime", runtime))?;
-        launch.cpu.map_or(Ok(()), check_not_thousandths)?;
-        let offers = self.working_offers(launch)?;
+        let offers = self.check_placement(caller, launch.runtime.as_deref(), launch.isolation, launch.cpu)?;
         let repo = match &launch.repo {
             Some(path) => Some(self.open_repo(caller, Path::new(path)).await?),
             None => None,
@@ -162,12 +162,32 @@ impl Node {
         })))
     }
 
+    /// Whether a sandbox may and can be had as asked. Gives the offers that its team picks from.
+    pub(super) fn check_placement(
+        &self,
+        caller: &Caller,
+        runtime: Option<&str>,
+        isolation: Option<Isolation>,
+        cpu: Option<Cpu>,
+    ) -> Result<Vec<Offer>, Error> {
+        if isolation == Some(Isolation::None) {
+            caller.require_admin("ask for `--isolation none`")?;
+        }
+        runtime.map_or(Ok(()), |runtime| self.check_runtime("data.runtime", runtime))?;
+        cpu.map_or(Ok(()), check_not_thousandths)?;
+        self.working_offers(runtime, isolation)
+    }
+
     /// All offers, unless none of those that could be meant works on this host.
-    fn working_offers(&self, launch: &Launch) -> Result<Vec<godel_events::Offer>, Error> {
+    pub(super) fn working_offers(
+        &self,
+        runtime: Option<&str>,
+        isolation: Option<Isolation>,
+    ) -> Result<Vec<Offer>, Error> {
         let providers: &BTreeMap<_, _> = &self.reconciler.site().providers;
-        let is_unconfined = launch.isolation == Some(Isolation::None);
+        let is_unconfined = isolation == Some(Isolation::None);
         let meant = self.offers.iter().filter(|offer| {
-            launch.runtime.as_ref().is_none_or(|runtime| offer.runtime == *runtime)
+            runtime.is_none_or(|runtime| offer.runtime == runtime)
                 && (offer.isolation == Isolation::None) == is_unconfined
         });
         let checks = meant.map(|offer| providers[&offer.runtime].check(offer.isolation));

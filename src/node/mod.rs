@@ -10,6 +10,7 @@ mod router;
 mod sandboxes;
 mod storage;
 mod telemetry;
+mod trees;
 mod verify;
 mod wiring;
 
@@ -17,7 +18,7 @@ use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 pub use access::Caller;
@@ -25,12 +26,13 @@ use anyhow::bail;
 pub use cluster::Peers;
 use futures_util::future::join_all;
 use godel_actors::{Partition, Role};
-use godel_events::{Code, Offer, Timestamp};
+use godel_events::{Code, Error, Offer, Timestamp};
 use godel_journal::Journal;
 use godel_projections::{AgentFilter, AgentView, Projections};
 use godel_providers::{
     Blobs, Outputs, Performer, Provider, Reconciler, Repos, Sealer, Site, Worktree, WorktreeSettings,
 };
+use godel_rlm::model::Catalog;
 pub use identity::AlreadyRunning;
 pub use migrate::{Migrated, Migration};
 use schemars::JsonSchema;
@@ -44,6 +46,7 @@ use self::{
     router::Router,
     storage::Storage,
     telemetry::Telemetry,
+    trees::Drivers,
     wiring::{Consequences, Control},
 };
 use crate::config::{Config, RuntimeKind};
@@ -61,6 +64,8 @@ pub struct Node {
     /// The folder of all that can be rebuilt from the journal.
     cache: PathBuf,
     reconciler: Reconciler,
+    drivers: Arc<Drivers>,
+    catalog: Catalog,
     /// Of all runtimes, best first.
     offers: Vec<Offer>,
     sealer: Sealer,
@@ -121,8 +126,14 @@ impl Node {
         });
 
         let (cache, is_alone) = (config.data_dir.folder("cache")?, cluster.is_none());
-        let consequences =
-            Consequences { projections: projections.clone(), reconciler: reconciler.clone(), replies_due, is_alone };
+        let drivers = Drivers::new(&cache);
+        let consequences = Consequences {
+            projections: projections.clone(),
+            reconciler: reconciler.clone(),
+            drivers: drivers.clone(),
+            replies_due,
+            is_alone,
+        };
         let (effects, role) = (Arc::new(consequences), if is_alone { Role::Leader } else { Role::Follower });
         let start =
             |number| Partition::start(journal.clone(), number, checkpoints(&cache, number), effects.clone(), role);
@@ -130,6 +141,8 @@ impl Node {
         control.connect(router.clone());
         let started_at = now();
         let node = Self {
+            catalog: config.catalog(),
+            drivers,
             projections,
             outputs,
             blobs,
@@ -145,7 +158,10 @@ impl Node {
             sealer,
             telemetry,
         };
-        node.recovered().await.map(|()| Arc::new(node))
+        node.recovered().await?;
+        let node = Arc::new(node);
+        node.drivers.connect(&node);
+        Ok(node)
     }
 
     async fn recovered(&self) -> anyhow::Result<()> {
@@ -164,11 +180,17 @@ impl Node {
 
     /// Agents live on, until their leases end.
     pub async fn shutdown(&self) {
+        // Model calls in flight settle first, while the partitions still take commands.
+        tokio::time::timeout(Duration::from_secs(15), self.drivers.close()).await.ok();
         self.reconciler.close().await;
         // A writer that waits for an absent broker is fenced by the next one, so it is not waited for.
         let closed = join_all(self.router.partitions.iter().map(Partition::close));
-        tokio::time::timeout(std::time::Duration::from_secs(10), closed).await.ok();
+        tokio::time::timeout(Duration::from_secs(10), closed).await.ok();
         self.projections.close();
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
     }
 
     pub fn id(&self) -> &str {
@@ -179,9 +201,9 @@ impl Node {
         self.router.partitions.iter().all(Partition::is_ready)
     }
 
-    /// Whether no agent is alive.
+    /// Whether no agent or tree is alive.
     pub async fn is_idle(&self) -> bool {
-        self.is_ready() && self.reconciler.is_idle()
+        self.is_ready() && self.reconciler.is_idle() && self.drivers.is_idle()
     }
 
     pub fn status(&self) -> NodeStatus {
@@ -214,7 +236,7 @@ impl Node {
         self.telemetry.render() + &self.projections.render_metrics(now()).await
     }
 
-    async fn live_agents(&self) -> Result<Vec<AgentView>, godel_events::Error> {
+    async fn live_agents(&self) -> Result<Vec<AgentView>, Error> {
         let mut agents: Vec<AgentView> = Vec::new();
         loop {
             let filter = AgentFilter { after: agents.last().map(|last| last.id.clone()), ..AgentFilter::default() };
@@ -250,4 +272,15 @@ fn checkpoints(cache: &Path, partition: u16) -> PathBuf {
 
 pub fn now() -> Timestamp {
     SystemTime::now().into()
+}
+
+/// Waits out the node's own passing troubles, for up to ten seconds.
+async fn patiently<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn() -> F) -> Result<T, Error> {
+    for _ in 1..20 {
+        match attempt().await {
+            Err(error) if error.retryable => tokio::time::sleep(Duration::from_millis(500)).await,
+            outcome => return outcome,
+        }
+    }
+    attempt().await
 }

@@ -1,23 +1,26 @@
-//! The loop between the partitions and the providers: orders out, reports in.
+//! The loop between the partitions and those who act on their word: orders out, reports in.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use godel_actors::Effects;
-use godel_events::{AgentCommand, AgentId, Envelope, Error, Order, OwedReply, Report, TeamName, Usage};
+use godel_events::{
+    AgentCommand, AgentId, Envelope, Error, Order, OwedReply, Report, TeamName, Usage, tree::Directive,
+};
 use godel_journal::Position;
 use godel_projections::{Health, Projections};
 use godel_providers::{ControlPlane, Reconciler};
 use tokio::sync::{SetOnce, mpsc};
 
-use super::{now, router::Router};
+use super::{now, router::Router, trees::Drivers};
 
 pub(super) struct Consequences {
     pub projections: Projections,
     pub reconciler: Reconciler,
+    pub drivers: Arc<Drivers>,
     /// Bounded by the replies that the journal owes.
     pub replies_due: mpsc::UnboundedSender<(TeamName, OwedReply)>,
-    /// On its own, a node looks after every agent, even if its id has changed.
+    /// On its own, a node looks after every agent and tree, even if its id has changed.
     pub is_alone: bool,
 }
 
@@ -32,7 +35,11 @@ impl Effects for Consequences {
         }
     }
 
-    fn direct(&self, _: godel_events::tree::Directive) {}
+    fn direct(&self, directive: Directive) {
+        if self.is_alone || directive.spec.host == self.reconciler.site().node {
+            self.drivers.direct(directive);
+        }
+    }
 
     fn reply_due(&self, team: TeamName, reply: OwedReply) {
         self.replies_due.send((team, reply)).ok();

@@ -24,3 +24,4 @@ mod object_storage;
 mod output;
 mod repo;
 mod schemas;
+mod trees;

@@ -14,7 +14,7 @@ use crate::{
 /// Each journal, the events that it publishes, and what its default team spends.
 const HISTORIES: [(&str, &str, &str); 2] = [
     (include_str!("../../golden/journal-1.jsonl"), include_str!("../../golden/events-1.jsonl"), "0.91583"),
-    (include_str!("../../golden/journal-1-trees.jsonl"), include_str!("../../golden/events-1-trees.jsonl"), "0.05"),
+    (include_str!("../../golden/journal-1-trees.jsonl"), include_str!("../../golden/events-1-trees.jsonl"), "0.06"),
 ];
 
 fn records(journal: &str) -> impl Iterator<Item = Record> {

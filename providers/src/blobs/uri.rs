@@ -1,6 +1,8 @@
 //! Opens the store that a path or a URI names.
 
-use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap, env, ffi::OsString, os::unix::ffi::OsStringExt, path::PathBuf, sync::Arc, time::Duration,
+};
 
 use godel_events::Error;
 use object_store::{
@@ -14,11 +16,19 @@ use percent_encoding::percent_decode_str;
 
 use super::Blobs;
 
-const FORMS: &str = "use a folder's path, file:///FOLDER, s3://BUCKET/PREFIX or gs://BUCKET/PREFIX";
+const FORMS: &str = "use a path, file:///PATH, s3://BUCKET/PREFIX or gs://BUCKET/PREFIX";
 const RETRY_FOR: Duration = Duration::from_secs(10);
 /// A download goes at the pace of its reader, so it is silence that counts as a failure.
 const TIMEOUTS: [(ClientConfigKey, &str); 2] =
     [(ClientConfigKey::Timeout, "24h"), (ClientConfigKey::ReadTimeout, "30s")];
+
+type Variables = BTreeMap<String, String>;
+
+/// An object, or a prefix of objects.
+pub struct Bucket {
+    pub store: Arc<dyn ObjectStore>,
+    pub path: Path,
+}
 
 #[derive(Debug, PartialEq)]
 enum Place<'a> {
@@ -30,12 +40,56 @@ enum Place<'a> {
 impl Blobs {
     /// A bucket is configured by the `AWS_*` or `GOOGLE_*` variables, and is not contacted yet.
     pub fn at(uri: &str) -> Result<Self, Error> {
-        let (store, prefix) = match Place::parse(uri).map_err(|problem| Error::invalid("blobs", problem))? {
-            Place::Folder(folder) => return Self::in_folder(&folder),
-            Place::S3(bucket, prefix) => (s3(bucket).map_err(|cause| misconfigured("AWS", &cause))?, prefix),
-            Place::Gcs(bucket, prefix) => (gcs(bucket).map_err(|cause| misconfigured("GOOGLE", &cause))?, prefix),
+        match Bucket::path_in("blobs", uri)? {
+            Some(folder) => Self::in_folder(&folder),
+            None => {
+                let Bucket { store, path } = Bucket::at("blobs", uri, &Variables::new())?;
+                Ok(Self::new(Arc::new(PrefixStore::new(store, path))))
+            }
+        }
+    }
+}
+
+impl Bucket {
+    /// The usual ways to say where a bucket is and who asks.
+    pub const VARIABLES: [&str; 15] = [
+        "AWS_ACCESS_KEY_ID",
+        "AWS_SECRET_ACCESS_KEY",
+        "AWS_SESSION_TOKEN",
+        "AWS_REGION",
+        "AWS_DEFAULT_REGION",
+        "AWS_ENDPOINT",
+        "AWS_ENDPOINT_URL",
+        "AWS_ENDPOINT_URL_S3",
+        "AWS_SKIP_SIGNATURE",
+        "GOOGLE_APPLICATION_CREDENTIALS",
+        "GOOGLE_SERVICE_ACCOUNT",
+        "GOOGLE_SERVICE_ACCOUNT_KEY",
+        "GOOGLE_BEARER_TOKEN",
+        "GOOGLE_BASE_URL",
+        "GOOGLE_SKIP_SIGNATURE",
+    ];
+
+    /// The path on this host that a URI names. `None` if it names a bucket.
+    pub fn path_in(field: &str, uri: &str) -> Result<Option<PathBuf>, Error> {
+        let place = Place::parse(uri).map_err(|problem| Error::invalid(field, problem))?;
+        Ok(if let Place::Folder(path) = place { Some(path) } else { None })
+    }
+
+    /// If any of its cloud's variables was `brought`, those take the place of all of the node's own.
+    pub fn at(field: &str, uri: &str, brought: &Variables) -> Result<Self, Error> {
+        let (prefix, open, bucket, path): (_, fn(_, _) -> _, _, _) = match Place::parse(uri) {
+            Ok(Place::S3(bucket, path)) => ("AWS_", s3, bucket, path),
+            Ok(Place::Gcs(bucket, path)) => ("GOOGLE_", gcs, bucket, path),
+            Ok(Place::Folder(_)) => return Err(Error::invalid(field, "expected s3://… or gs://…")),
+            Err(problem) => return Err(Error::invalid(field, problem)),
         };
-        Ok(Self::new(Arc::new(PrefixStore::new(store, prefix))))
+        let own = env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let is_brought = brought.keys().any(|name| name.starts_with(prefix));
+        let mut variables = if is_brought { brought.clone() } else { own.collect() };
+        variables.retain(|name, _| name.starts_with(prefix));
+        let misconfigured = |cause| Error::invalid(field, format_args!("{cause}; check the {prefix}* variables"));
+        Ok(Self { store: open(bucket, variables).map_err(misconfigured)?, path })
     }
 }
 
@@ -64,30 +118,33 @@ impl<'a> Place<'a> {
     }
 }
 
-fn s3(bucket: &str) -> object_store::Result<Box<dyn ObjectStore>> {
-    let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retries());
-    for (key, value) in TIMEOUTS {
-        builder = builder.with_config(AmazonS3ConfigKey::Client(key), value);
+fn s3(bucket: &str, variables: Variables) -> object_store::Result<Arc<dyn ObjectStore>> {
+    let timeouts = TIMEOUTS.map(|(key, value)| (AmazonS3ConfigKey::Client(key), value.into()));
+    let mut builder = AmazonS3Builder::new();
+    for (key, value) in settings(variables).chain(timeouts) {
+        builder = builder.with_config(key, value);
     }
     let endpoints = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint];
     if endpoints.iter().find_map(|key| builder.get_config_value(key)).is_some_and(|url| url.starts_with("http://")) {
         builder = builder.with_allow_http(true);
     }
-    Ok(Box::new(builder.build()?))
+    Ok(Arc::new(builder.with_bucket_name(bucket).with_retry(retries()).build()?))
 }
 
-fn gcs(bucket: &str) -> object_store::Result<Box<dyn ObjectStore>> {
-    let mut builder = GoogleCloudStorageBuilder::from_env().with_bucket_name(bucket).with_retry(retries());
-    for (key, value) in TIMEOUTS {
-        builder = builder.with_config(GoogleConfigKey::Client(key), value);
+fn gcs(bucket: &str, variables: Variables) -> object_store::Result<Arc<dyn ObjectStore>> {
+    let timeouts = TIMEOUTS.map(|(key, value)| (GoogleConfigKey::Client(key), value.into()));
+    let mut builder = GoogleCloudStorageBuilder::new();
+    for (key, value) in settings(variables).chain(timeouts) {
+        builder = builder.with_config(key, value);
     }
-    Ok(Box::new(builder.build()?))
+    Ok(Arc::new(builder.with_bucket_name(bucket).with_retry(retries()).build()?))
+}
+
+/// The variables that a store knows.
+fn settings<Key: std::str::FromStr>(variables: Variables) -> impl Iterator<Item = (Key, String)> {
+    variables.into_iter().filter_map(|(name, value)| Some((name.to_ascii_lowercase().parse().ok()?, value)))
 }
 
 fn retries() -> RetryConfig {
     RetryConfig { retry_timeout: RETRY_FOR, ..RetryConfig::default() }
-}
-
-fn misconfigured(variables: &str, cause: &object_store::Error) -> Error {
-    Error::invalid("blobs", format_args!("{cause}; check the {variables}_* variables"))
 }

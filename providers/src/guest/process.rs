@@ -71,6 +71,15 @@ impl Guest {
         self.follow(&process.to_wire(Delivery::Tethered, 0), 0).await
     }
 
+    /// Like [`Self::run`], and known as `task`, so that it can be sent input and signals.
+    pub async fn converse(
+        &self,
+        task: &TaskId,
+        process: &Process,
+    ) -> Result<BoxStream<'static, Result<Progress, GuestError>>, GuestError> {
+        self.follow(&wire::Start { tag: Some(task.to_string()), ..process.to_wire(Delivery::Tethered, 0) }, 0).await
+    }
+
     /// The output before `offset` is stored, so the guest may drop it.
     pub async fn acknowledge(&self, task: &TaskId, offset: u64) -> Result<(), GuestError> {
         self.tell(route::ACKNOWLEDGE, &wire::Acknowledge { process: select(task), offset }).await

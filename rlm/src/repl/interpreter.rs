@@ -12,7 +12,10 @@ use super::{
     requests::Desk,
     wire::{self, Done, Frames},
 };
-use crate::sandbox::{Input, Output};
+use crate::{
+    context::Context,
+    sandbox::{Input, Output, Sandbox},
+};
 
 const BOOT: &str = include_str!("../../python/boot.py");
 /// Making a `str` of this size is mostly page faults.
@@ -64,7 +67,8 @@ impl Interpreter {
     pub async fn start(mut desk: Desk<'_>, is_lazy: bool) -> Result<Self, Error> {
         let argv = ["python3", "-S", "-c", BOOT].map(str::to_owned).to_vec();
         let environment = environment(!is_lazy && desk.context.characters() > HUGE_PAGES_CHARACTERS);
-        let (program, opening) = tokio::join!(desk.sandbox.start(argv, environment), opening(&desk, is_lazy));
+        let (program, opening) =
+            tokio::join!(desk.sandbox.start(argv, environment), opening(desk.sandbox, desk.context, is_lazy));
         let program = program.map_err(cannot_start)?;
         let mut interpreter = Self {
             input: program.input.into(),
@@ -118,14 +122,14 @@ impl Interpreter {
     }
 }
 
-async fn opening(desk: &Desk<'_>, is_lazy: bool) -> Result<Vec<u8>, Error> {
-    let length = desk.context.characters();
+async fn opening(sandbox: &dyn Sandbox, context: &Context, is_lazy: bool) -> Result<Vec<u8>, Error> {
+    let length = context.characters();
     let (form, content) = if is_lazy {
         ("length", length.to_string())
     } else if length <= delivery::MAX_INLINE_BYTES as u64 {
-        ("text", desk.context.read(0..length).await?)
+        ("text", context.read(0..length).await?)
     } else {
-        ("file", delivery::upload(desk.sandbox, desk.context.stream()).await?)
+        ("file", delivery::upload(sandbox, context.stream()).await?)
     };
     Ok(wire::command(&["open", form, &content]))
 }

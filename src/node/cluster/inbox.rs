@@ -15,13 +15,11 @@ use tokio::{
     time::sleep,
 };
 
-use crate::node::{Caller, Node};
+use crate::node::{Caller, Node, patiently};
 
 const POLL: Duration = Duration::from_millis(200);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 const MEASURE_EVERY: Duration = Duration::from_secs(5);
-/// How often the node's own troubles are waited out before a command is answered with them.
-const TRIES: u32 = 20;
 const REPLIES_AT_ONCE: usize = 32;
 
 impl Node {
@@ -149,14 +147,4 @@ async fn measure_lag(
 fn refused(kind: &'static str, id: Option<CommandId>, team: Option<TeamName>, error: Error) -> Input {
     metrics::counter!("godel_commands_total", "type" => kind, "outcome" => error.code.as_str()).increment(1);
     Input::Refused(Reply::new(id, team, Err(error)))
-}
-
-async fn patiently<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn() -> F) -> Result<T, Error> {
-    for _ in 1..TRIES {
-        match attempt().await {
-            Err(error) if error.retryable => sleep(RETRY_AFTER).await,
-            outcome => return outcome,
-        }
-    }
-    attempt().await
 }

@@ -1,10 +1,12 @@
-//! Fails the agents of a host that is lost, and clears up after them if it comes back.
+//! Fails the agents and trees of a host that is lost, and clears up after them if it comes back.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
-use godel_events::{AgentCommand, AgentId, Envelope, Error, Offer, Order, Price, Report, Resources, Span, Spec, Want};
-use godel_projections::AgentView;
+use godel_events::{
+    AgentCommand, AgentId, Envelope, Error, Offer, Order, Price, Report, Resources, Span, Spec, Want, tree::TreeCommand,
+};
+use godel_projections::{AgentView, TreeFilter};
 
 use crate::node::{Node, now};
 
@@ -15,7 +17,8 @@ impl Node {
     pub(super) async fn patrol(self: Arc<Self>) {
         let lost_after = Duration::from(self.config.sharing.host_lost_after);
         loop {
-            if let Err(error) = self.fail_lost_agents(lost_after).await.and(self.clear_up().await) {
+            let failed = self.fail_lost_trees(lost_after).await.and(self.fail_lost_agents(lost_after).await);
+            if let Err(error) = failed.and(self.clear_up().await) {
                 tracing::warn!(%error, "cannot look for lost hosts");
             }
             tokio::time::sleep(LONGEST_ROUND.min(lost_after / 4)).await;
@@ -34,6 +37,21 @@ impl Node {
         };
         stream::iter(self.live_agents().await?).for_each_concurrent(REPORTS_AT_ONCE, fail).await;
         Ok(())
+    }
+
+    async fn fail_lost_trees(&self, lost_after: Duration) -> Result<(), Error> {
+        let (Some(cluster), mut after) = (&self.cluster, None) else { return Ok(()) };
+        loop {
+            let page = self.projections.trees(TreeFilter { after, ..TreeFilter::default() }, now()).await?;
+            let Some(last) = page.last() else { return Ok(()) };
+            after = Some(last.id.clone());
+            for tree in page {
+                let partition = self.router.partition_of(&tree.team);
+                if cluster.directory.lost_since(&tree.host, lost_after).is_some() && partition.term().is_some() {
+                    partition.submit(Envelope::for_tree(tree.team, tree.id, TreeCommand::HostLost), false).await.ok();
+                }
+            }
+        }
     }
 
     /// An agent that ended while this node was away gave it no last order, so one is made up.

@@ -12,10 +12,8 @@ mod cluster_services;
 mod history;
 pub mod host;
 mod installation;
-#[allow(dead_code)]
 mod model_script;
-#[allow(dead_code)]
-pub mod model_server;
+mod model_server;
 mod python;
 mod server;
 
@@ -27,6 +25,7 @@ use std::{
 };
 
 pub use api::Api;
+pub use call::Call;
 pub use cli::Cli;
 pub use cluster::{Cluster, Node};
 pub use cluster_kafka::{Kafka, TOPICS};
@@ -34,6 +33,7 @@ pub use cluster_services::Service;
 use godel_events::Span;
 pub use history::{Fields, History};
 pub use installation::Godel;
+pub use model_server::{Asked, ModelServer, Say};
 pub use python::in_repository;
 
 /// Only a hang takes this long, however loaded the machine is.

@@ -1,0 +1,130 @@
+//! The node, as one tree's driver sees it.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use godel_events::{
+    AgentId, Answer, Blob, Code, Command, Envelope, Error, Principal, Restart, Span, Spawn, Spec, TeamName, Token,
+    TreeId,
+    tree::{CallEnd, Directive, Excerpt, Origin, Seat, TreeCommand, TreeEvent, TreeSpec, Verdict},
+};
+use godel_providers::{Bucket, Guest};
+use godel_rlm::{context::Source, driver::Host, sandbox::Sandbox};
+use serde::Deserialize;
+use tokio::time::sleep;
+
+use super::sandbox::AgentSandbox;
+use crate::node::{Caller, Node, patiently};
+
+const RETRY_AFTER: Duration = Duration::from_millis(100);
+
+pub(super) struct TreeHost {
+    node: Arc<Node>,
+    team: TeamName,
+    tree: TreeId,
+    spec: Arc<TreeSpec>,
+}
+
+impl TreeHost {
+    pub fn new(node: Arc<Node>, Directive { team, tree, spec, .. }: Directive) -> Self {
+        Self { node, team, tree, spec }
+    }
+
+    /// Every command of a driver's is safe to repeat.
+    async fn submit(&self, command: Command) -> Answer {
+        let envelope = Envelope { team: self.team.clone(), principal: Principal::System, header: None, command };
+        loop {
+            match self.node.router.submit(envelope.clone(), false).await {
+                Err(error) if error.retryable && !self.node.drivers.closing.is_cancelled() => sleep(RETRY_AFTER).await,
+                answer => return answer,
+            }
+        }
+    }
+
+    fn spawn(&self, agent: AgentId, seat: Seat) -> Result<Spawn, Error> {
+        let asked = &self.spec.sandbox;
+        let spec = Spec {
+            name: None,
+            node: self.node.id().into(),
+            resources: asked.resources,
+            // The tree's own timeout comes first.
+            timeout: self.spec.limits.timeout + Span::from_secs(300),
+            grace: Span::ZERO,
+            restart: Restart::Never,
+            budget: None,
+            labels: BTreeMap::new(),
+            env: None,
+            repo: None,
+            job: None,
+            outputs: Vec::new(),
+        };
+        Ok(Spawn {
+            agent,
+            spec,
+            offers: self.node.working_offers(asked.runtime.as_deref(), asked.isolation)?,
+            runtime: asked.runtime.clone(),
+            isolation: asked.isolation,
+            by_administrator: asked.by_administrator,
+            seat: Some(seat),
+        })
+    }
+
+    async fn guest(&self, agent: AgentId) -> Result<Guest, Error> {
+        if let Ok(guest) = self.node.reconciler.guest(&agent).await {
+            return Ok(guest);
+        }
+        // Its order is still on its way, or it has failed and the read models know why.
+        self.node.catch_up().await?;
+        self.node.guest(&self.node.find_agent(&Caller::admin(), Some(self.team.clone()), &agent.into()).await?).await
+    }
+}
+
+#[async_trait]
+impl Host for TreeHost {
+    async fn tell(&self, command: TreeCommand) -> Result<Verdict, Error> {
+        match self.submit(Command::Tree(self.tree.clone(), command)).await {
+            Err(error) if error.code == Code::NotFound => Ok(Verdict::Stop),
+            answer => Verdict::deserialize(answer?).map_err(Error::internal),
+        }
+    }
+
+    async fn history(&self) -> Result<Vec<TreeEvent>, Error> {
+        patiently(|| async {
+            self.node.catch_up().await?;
+            self.node.projections.tree_history(&self.tree).await
+        })
+        .await
+    }
+
+    async fn cached(&self, digest: &Token) -> Result<Option<CallEnd>, Error> {
+        patiently(|| self.node.projections.cached_call(&self.team, digest)).await
+    }
+
+    async fn sandbox(&self, seat: Seat) -> Result<Arc<dyn Sandbox>, Error> {
+        let agent = AgentId::mint(&self.team, rand::random());
+        self.submit(Command::Spawn(Box::new(self.spawn(agent.clone(), seat)?))).await?;
+        Ok(Arc::new(AgentSandbox(self.guest(agent).await?)))
+    }
+
+    async fn context(&self) -> Result<Source, Error> {
+        let (Bucket { store, path }, name) = match &self.spec.context.origin {
+            Origin::Uri(path) if path.starts_with('/') => return Ok(Source::Path(path.into())),
+            Origin::Uri(uri) => (Bucket::at("context", uri, &self.credentials()?)?, uri.clone()),
+            Origin::Stored(blob) => (self.node.blobs.place_of(&self.team, blob)?, "the context".into()),
+        };
+        Ok(Source::Object { store, path, name })
+    }
+
+    fn credentials(&self) -> Result<BTreeMap<String, String>, Error> {
+        self.spec.credentials.as_ref().map_or(Ok(BTreeMap::new()), |sealed| self.node.sealer.open(sealed))
+    }
+
+    async fn store(&self, bytes: Bytes) -> Result<Blob, Error> {
+        patiently(|| self.node.blobs.put(&self.team, bytes.clone())).await
+    }
+
+    async fn load(&self, excerpt: &Excerpt) -> Result<String, Error> {
+        patiently(|| self.node.blobs.excerpt(&self.team, excerpt)).await
+    }
+}
