@@ -2,7 +2,7 @@
 # Samples are a minute apart, and each check lists every alert that fires.
 rule_files: [rules/cluster.yml, rules/alerts.yml]
 evaluation_interval: 15s
-group_eval_order: [godel-cluster, godel-nodes, godel-commands, godel-teams]
+group_eval_order: [godel-cluster, godel-nodes, godel-commands, godel-teams, godel-models]
 
 tests:
   - name: A node goes, and the other takes over
@@ -168,6 +168,21 @@ tests:
         eval_time: 10m
         exp_samples:
           - {labels: '{alertname="GodelBudgetExhausted", team="ml"}', value: 1}
+
+  - name: One model stays down, one recovers, and one is given up
+    interval: 1m
+    input_series:
+      - {series: 'godel_model_breaker_open{instance="a", model="down"}', values: 1x15}
+      - {series: 'godel_model_breaker_open{instance="a", model="back"}', values: 1x11 0x3}
+      - {series: 'godel_model_breaker_open{instance="a", model="unused"}', values: 1x15}
+      - {series: 'godel_model_attempts_total{instance="a", model="down"}', values: 5+60x15}
+      - {series: 'godel_model_attempts_total{instance="a", model="back"}', values: 5+60x15}
+      - {series: 'godel_model_attempts_total{instance="a", model="unused"}', values: 0 6x14}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="GodelModelBreakerOpen", instance="a", model="down"}', value: 1}
 
   - name: A team moves away after a gap, and back with an overlap in which the deposed node lags
     interval: 1m

@@ -11,11 +11,11 @@ use serde_json::json;
 
 use super::{
     Session, history,
-    print::{self, dollars, or_dash, rough_size, rough_span, row},
+    print::{self, command_line, dollars, or_dash, rough_size, rough_span, row},
     verdict,
 };
 
-pub async fn list(session: &Session, all: bool, only: Option<AgentState>) -> anyhow::Result<()> {
+pub async fn list(session: &Session, all: bool, only: Option<AgentState>, sandboxes: bool) -> anyhow::Result<()> {
     let mut agents: Vec<AgentView> = Vec::new();
     loop {
         let after = agents.last().map(|agent| agent.id.clone());
@@ -28,9 +28,15 @@ pub async fn list(session: &Session, all: bool, only: Option<AgentState>) -> any
         }
     }
     session.present(&agents, |agents| {
-        let rows = agents.iter().map(|agent| {
+        let (listed, hidden): (Vec<_>, Vec<_>) = agents.iter().partition(|agent| sandboxes || agent.tree.is_none());
+        if !hidden.is_empty() {
+            let ways = "--sandboxes lists them, and `godel rlm ls` the trees";
+            print::remark(format_args!("not listed: the sandboxes of trees ({}); {ways}", hidden.len()));
+        }
+        let rows = listed.into_iter().map(|agent| {
             let AgentView { id, team, cpu, memory, ran, .. } = agent;
             let command = agent.argv.as_deref().map(|argv| format!("{:.40}", command_line(argv)));
+            let command = agent.tree.as_ref().map(|tree| format!("(for tree {tree})")).or(command);
             row![
                 id,
                 or_dash(agent.name.as_ref()),
@@ -51,7 +57,8 @@ pub async fn list(session: &Session, all: bool, only: Option<AgentState>) -> any
 
 pub async fn show(session: &Session, name: &AgentName) -> anyhow::Result<()> {
     let agent = session.agent(name).await?;
-    let events: Vec<_> = session.client().await?.events(None, Some(agent.id.clone()), false).try_collect().await?;
+    let events: Vec<_> =
+        session.client().await?.events(None, Some(agent.id.clone()), None, false).try_collect().await?;
     let mut whole = json!(agent);
     whole["history"] = json!(events);
     session.present(&whole, |_| {
@@ -106,6 +113,7 @@ fn facts(agent: &AgentView) -> Vec<(&'static str, Option<String>)> {
         ("id", Some(agent.id.to_string())),
         ("name", agent.name.as_ref().map(ToString::to_string)),
         ("team", Some(agent.team.to_string())),
+        ("tree", agent.tree.as_ref().map(ToString::to_string)),
         ("state", Some(state(agent))),
         ("message", agent.message.clone()),
         ("health", agent.health.map(|health| if health.healthy { "healthy" } else { "unhealthy" }.into())),
@@ -127,12 +135,4 @@ fn facts(agent: &AgentView) -> Vec<(&'static str, Option<String>)> {
         ("outputs", listed(agent.outputs.iter().map(|file| file.path.clone()).collect())),
         ("warnings", listed(agent.warnings.clone())),
     ]
-}
-
-fn command_line(argv: &[String]) -> String {
-    let is_plain =
-        |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,+@%".contains(c));
-    let quoted =
-        |word: &String| if is_plain(word) { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) };
-    argv.iter().map(quoted).collect::<Vec<_>>().join(" ")
 }

@@ -5,6 +5,7 @@ use std::{fmt::Display, path::PathBuf, str::FromStr};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use godel_events::{
     AgentName, CommandId, Cpu, Isolation, KeyId, Money, Period, Restart, Size, Span, TaskId, TeamName, Timestamp,
+    TreeId,
 };
 
 /// Runs AI agents in sandboxes, for many teams, under budgets that cannot be overspent.
@@ -91,6 +92,9 @@ pub enum Verb {
         /// Only those that are starting, running, paused, stopping, stopped or failed
         #[arg(long)]
         state: Option<godel_events::AgentState>,
+        /// The sandboxes of trees too, which are otherwise only counted
+        #[arg(long)]
+        sandboxes: bool,
     },
     /// Describe an agent and its history
     Show(Agent),
@@ -131,6 +135,9 @@ pub enum Verb {
     Diff(Agent),
     /// Fetch an agent's changes to the branch godel/ID
     Pull(Agent),
+    /// Recursive language models: questions about contexts of any size
+    #[command(subcommand)]
+    Rlm(super::rlm::RlmVerb),
     /// Teams, their budgets and their quotas
     #[command(subcommand)]
     Team(TeamVerb),
@@ -144,6 +151,9 @@ pub enum Verb {
         /// Only this agent's
         #[arg(long, value_name = "ID")]
         agent: Option<AgentName>,
+        /// Only this tree's, and those of its sandboxes
+        #[arg(long, value_name = "ID")]
+        tree: Option<TreeId>,
     },
     /// Run a node in the foreground
     Serve {
@@ -304,7 +314,7 @@ pub type Limit<T> = Option<T>;
 
 #[derive(Args)]
 pub struct CostFlags {
-    /// Group by team, agent, runtime, day or label:NAME, or by several
+    /// Group by team, agent, runtime, tree, model, day or label:NAME, or by several
     #[arg(long, value_name = "DIM", value_delimiter = ',', default_value = "team")]
     pub by: Vec<String>,
     /// A UTC date or an RFC 3339 time
@@ -350,7 +360,7 @@ pub enum KeyVerb {
     },
 }
 
-fn count(text: &str) -> Result<u32, String> {
+pub fn count(text: &str) -> Result<u32, String> {
     text.trim().parse().map_err(|_| format!("use a whole number from 0 to {}", u32::MAX))
 }
 

@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, stdout};
 
 use futures_util::TryStreamExt;
-use godel_events::{AgentName, CloudEvent, TaskId};
+use godel_events::{AgentName, CloudEvent, TaskId, TreeId};
 use serde_json::Value;
 
 use super::{Session, attach, print};
@@ -24,15 +24,20 @@ pub async fn logs(session: &Session, name: &AgentName, exec: Option<TaskId>, fol
     Ok(())
 }
 
-pub async fn events(session: &Session, agent: Option<AgentName>, follow: bool) -> anyhow::Result<()> {
+pub async fn events(
+    session: &Session,
+    agent: Option<AgentName>,
+    tree: Option<TreeId>,
+    follow: bool,
+) -> anyhow::Result<()> {
     let agent = match agent {
         Some(name) => Some(session.agent(&name).await?.id),
         None => None,
     };
-    let mut events = session.client().await?.events(session.team(), agent, follow);
+    let mut events = session.client().await?.events(session.team(), agent, tree, follow);
     while let Some(event) = events.try_next().await? {
         if session.common.json {
-            print::line(serde_json::to_string(&event)?)?;
+            print::line(print::harmless_json(serde_json::to_string(&event)?))?;
         } else {
             let CloudEvent { time, team, subject, .. } = &event;
             let line = format!("{time}  {team}  {subject:16}  {:16}  {}", kind(&event), gist(&event));

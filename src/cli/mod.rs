@@ -12,6 +12,7 @@ mod migrate;
 mod node;
 mod pack;
 mod print;
+mod rlm;
 mod schema;
 mod serve;
 mod session;
@@ -47,6 +48,7 @@ impl Usage {
         let (fields, problem) = error.message.split_once(": ").filter(|(fields, _)| fields.starts_with("data."))?;
         let flag = |field: &str| match field.trim_start_matches("data.") {
             "argv" => "COMMAND".into(),
+            "question" => "QUESTION".into(),
             "by" => "DURATION".into(),
             "labels" => "--label".into(),
             "outputs" => "--output".into(),
@@ -135,10 +137,11 @@ async fn perform(verb: Verb, session: &Session) -> anyhow::Result<u8> {
             return launch::exec(session, agent, timeout, &env, process).await;
         }
         Verb::Wait(Agent { agent }) => return agents::wait(session, &agent).await,
+        Verb::Rlm(verb) => return rlm::perform(session, verb).await,
         Verb::Verify => return node::verify(session).await,
         Verb::Doctor => return doctor::doctor(session),
         Verb::Logs { agent, follow, exec } => history::logs(session, &agent, exec, follow).await,
-        Verb::Ls { all, state } => agents::list(session, all, state).await,
+        Verb::Ls { all, state, sandboxes } => agents::list(session, all, state, sandboxes).await,
         Verb::Show(Agent { agent }) => agents::show(session, &agent).await,
         Verb::Stop { agent, grace } => agents::change(session, Action::Stop(Stop { agent, grace })).await,
         Verb::Pause(Agent { agent }) => agents::change(session, Action::Pause(Target { agent })).await,
@@ -149,7 +152,7 @@ async fn perform(verb: Verb, session: &Session) -> anyhow::Result<u8> {
         Verb::Diff(Agent { agent }) => copy::diff(session, &agent).await,
         Verb::Team(verb) => teams::team(session, verb).await,
         Verb::Costs(flags) => teams::costs(session, flags).await,
-        Verb::Events { follow, agent } => history::events(session, agent, follow).await,
+        Verb::Events { follow, agent, tree } => history::events(session, agent, tree, follow).await,
         Verb::Node(NodeVerb::Status) => node::status(session).await,
         Verb::Node(NodeVerb::Stop) => node::stop(session).await,
         Verb::Key(verb) => node::key(session, verb).await,

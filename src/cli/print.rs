@@ -28,13 +28,26 @@ pub fn line(line: impl Display) -> anyhow::Result<()> {
 }
 
 pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
-    line(serde_json::to_string_pretty(value)?)
+    line(as_json(value)?)
+}
+
+pub fn as_json(value: &impl Serialize) -> anyhow::Result<String> {
+    Ok(harmless_json(serde_json::to_string_pretty(value)?))
+}
+
+/// The same value. JSON must escape only the ASCII controls, and a terminal obeys more than those.
+pub fn harmless_json(json: String) -> String {
+    let is_unescaped = |c: char| c > '~' && is_obeyed(c);
+    if !json.contains(is_unescaped) {
+        return json;
+    }
+    json.chars().map(|c| if is_unescaped(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
 }
 
 pub fn remark(remark: impl Display) {
     // A raw terminal does not return the carriage by itself.
     let end = if io::stderr().is_terminal() { "\r\n" } else { "\n" };
-    let lines: Vec<String> = remark.to_string().lines().map(harmless).collect();
+    let lines: Vec<String> = remark.to_string().lines().map(readable).collect();
     write_all(io::stderr().as_fd(), format!("godel: {}{end}", lines.join(end)).as_bytes()).ok();
 }
 
@@ -59,9 +72,21 @@ fn write_all(to: BorrowedFd<'_>, mut rest: &[u8]) -> anyhow::Result<()> {
 
 /// Spells out whatever a terminal would obey instead of showing.
 pub fn harmless(text: &str) -> String {
-    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    spell_out(text, is_obeyed)
+}
+
+/// The same for a text of several lines, which keeps its tabs.
+pub fn readable(text: &str) -> String {
+    spell_out(&text.replace("\r\n", "\n"), |c| is_obeyed(c) && !matches!(c, '\n' | '\t'))
+}
+
+fn is_obeyed(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn spell_out(text: &str, is_harmful: fn(char) -> bool) -> String {
     text.chars().fold(String::new(), |mut shown, c| {
-        if c.is_control() || reorders(c) {
+        if is_harmful(c) {
             shown.extend(c.escape_default())
         } else {
             shown.push(c)
@@ -104,6 +129,15 @@ macro_rules! row {
 }
 pub(super) use row;
 
+/// As a shell would take it.
+pub fn command_line(argv: &[String]) -> String {
+    let is_plain =
+        |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,+@%".contains(c));
+    let quoted =
+        |word: &String| if is_plain(word) { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) };
+    argv.iter().map(quoted).collect::<Vec<_>>().join(" ")
+}
+
 pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".into(), |value| value.to_string())
 }
@@ -134,6 +168,14 @@ mod tests {
     fn a_table_aligns_its_columns_and_obeys_no_escape() {
         let shown = table([row!["ID", "NAME", "N"], row!["é", "\x1b[2J\n\u{202e}", 1]]);
         assert_eq!(shown, "ID  NAME                 N\né   \\u{1b}[2J\\n\\u{202e}  1\n");
+    }
+
+    #[test]
+    fn json_is_harmless_and_means_the_same() {
+        let text = "é\x1b[2J\u{9b}2J\u{202e}";
+        let json = as_json(&text).unwrap();
+        assert_eq!(json, r#""é\u001b[2J\u009b2J\u202e""#);
+        assert_eq!(serde_json::from_str::<String>(&json).unwrap(), text);
     }
 
     #[test]

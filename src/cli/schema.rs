@@ -1,7 +1,7 @@
 //! `godel schema`: JSON Schemas of what travels through Kafka, made from the types.
 
 use clap::ValueEnum;
-use godel_events::{AgentEvent, CloudEvent, KeyEvent, Reply, TeamEvent, request::Request};
+use godel_events::{AgentEvent, CloudEvent, KeyEvent, Reply, TeamEvent, request::Request, tree::TreeEvent};
 use schemars::{
     JsonSchema, Schema, SchemaGenerator,
     generate::SchemaSettings,
@@ -10,7 +10,7 @@ use schemars::{
 use serde_json::{Value, json};
 
 /// The fields that are taken out of an event before it is published, by their types.
-const UNPUBLISHED: [(&str, &str); 3] = [("Spec", "env"), ("Exec", "env"), ("Key", "hash")];
+const UNPUBLISHED: [(&str, &str); 4] = [("Spec", "env"), ("TreeSpec", "credentials"), ("Exec", "env"), ("Key", "hash")];
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Message {
@@ -38,6 +38,7 @@ fn command() -> Schema {
     for action in items(schema.get_mut("oneOf")) {
         match action["properties"]["type"]["const"].as_str() {
             Some("agent.run") => action["properties"]["data"]["required"] = json!(["argv"]),
+            Some("tree.start") => action["properties"]["data"]["required"] = json!(["question", "model"]),
             Some("agent.spawn" | "team.set" | "key.create") => action["required"] = json!(["type"]),
             _ => {}
         }
@@ -56,8 +57,8 @@ fn reply() -> Schema {
 /// The envelope, with a rule for the `data` of each known type. Other types and fields pass.
 fn event() -> Schema {
     let mut generator = of_output();
-    let mut families =
-        [AgentEvent::json_schema, TeamEvent::json_schema, KeyEvent::json_schema].map(|of| of(&mut generator));
+    let mut families = [AgentEvent::json_schema, TreeEvent::json_schema, TeamEvent::json_schema, KeyEvent::json_schema]
+        .map(|of| of(&mut generator));
     let rules = families.iter_mut().flat_map(|family| items(family.get_mut("oneOf"))).map(rule_for).collect();
     let mut schema = generator.into_root_schema_for::<CloudEvent>();
     schema.insert("allOf".into(), rules);

@@ -63,6 +63,13 @@ impl Session {
         self.get(&format!("/agents/{name}"), &[("team", self.team())]).await
     }
 
+    /// A command line that reaches the node that this call does.
+    pub fn hint(&self, words: &str) -> String {
+        let flags = [("--data-dir", &self.common.data_dir), ("--config", &self.common.config)].into_iter();
+        let given = flags.filter_map(|(flag, path)| Some([flag.into(), path.as_ref()?.display().to_string()]));
+        format!("godel {words} {}", print::command_line(&Vec::from_iter(given.flatten()))).trim_end().into()
+    }
+
     /// As JSON if that was asked for, and else as `text` makes it.
     pub fn present<T: Serialize>(&self, value: &T, text: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
         if self.common.json { print::json(value) } else { print::text(&text(value)) }

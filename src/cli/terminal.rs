@@ -10,7 +10,8 @@ use rustix::{
 };
 
 pub fn size() -> Terminal {
-    let window = tcgetwinsize(io::stdout()).or_else(|_| tcgetwinsize(io::stdin())).ok();
+    let window = tcgetwinsize(io::stdout()).or_else(|_| tcgetwinsize(io::stdin()));
+    let window = window.or_else(|_| tcgetwinsize(io::stderr())).ok();
     let window = window.filter(|window| window.ws_col > 0 && window.ws_row > 0);
     window.map_or(Terminal { cols: 80, rows: 24 }, |window| Terminal { cols: window.ws_col, rows: window.ws_row })
 }

@@ -6,6 +6,7 @@ mod retry;
 mod streams;
 
 use std::{
+    collections::BTreeMap,
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering},
@@ -38,9 +39,13 @@ pub enum Endpoint {
 }
 
 impl Endpoint {
-    /// Starts nothing. `--data-dir` overrides `GODEL_URL`, as flags do.
+    pub fn is_remote(flags: &Flags) -> anyhow::Result<bool> {
+        remote_url(flags).map(|url| url.is_some())
+    }
+
+    /// Starts nothing.
     pub fn choose(flags: &Flags) -> anyhow::Result<Self> {
-        if let Some(url) = variable::<String>("GODEL_URL")?.filter(|_| flags.data_dir.is_none()) {
+        if let Some(url) = remote_url(flags)? {
             let key = variable::<String>("GODEL_API_KEY")?
                 .context("GODEL_URL needs GODEL_API_KEY too; `godel key create` on the node's host makes a key")?;
             return Link::tcp(&url, &key).map(Self::Remote);
@@ -78,6 +83,13 @@ impl Client {
             Endpoint::Remote(link) => link,
             Endpoint::Local(local) => &local.link,
         }
+    }
+
+    /// The caller's keys for models and storage. A remote node gets none.
+    pub fn credentials(&self) -> BTreeMap<String, String> {
+        let Endpoint::Local(local) = &self.endpoint else { return BTreeMap::new() };
+        let with_value = |name: String| variable(&name).ok()?.map(|value| (name, value));
+        local.config.credential_names().into_iter().filter_map(with_value).collect()
     }
 
     pub fn request(&self, method: Method, path: &str, query: &impl Serialize) -> RequestBuilder {
@@ -133,4 +145,9 @@ fn end_turn(turn: &Mutex<Option<local::Turn>>) {
     if let Ok(mut turn) = turn.lock() {
         *turn = None;
     }
+}
+
+/// `--data-dir` overrides `GODEL_URL`, as flags do.
+fn remote_url(flags: &Flags) -> anyhow::Result<Option<String>> {
+    Ok(variable("GODEL_URL")?.filter(|_| flags.data_dir.is_none()))
 }

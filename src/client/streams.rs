@@ -6,7 +6,7 @@ use futures_util::{
     StreamExt, TryStreamExt,
     stream::{BoxStream, LocalBoxStream},
 };
-use godel_events::{AgentId, CloudEvent, Code, Error, TaskId, TeamName};
+use godel_events::{AgentId, CloudEvent, Code, Error, TaskId, TeamName, TreeId};
 use http_body_util::BodyStream;
 use reqwest::{Method, header::TE};
 use serde::Serialize;
@@ -78,12 +78,14 @@ impl Client {
         &self,
         team: Option<TeamName>,
         agent: Option<AgentId>,
+        tree: Option<TreeId>,
         follow: bool,
     ) -> LocalBoxStream<'_, Result<CloudEvent, Error>> {
         let (mut parser, mut backoff) = (EventParser::default(), Backoff::default());
         Box::pin(try_stream! {
             'connections: loop {
-                let query = (("team", &team), ("agent", &agent), ("after", parser.restart()), ("follow", follow));
+                let after = parser.restart();
+                let query = (("team", &team), ("agent", &agent), ("tree", &tree), ("after", after), ("follow", follow));
                 let mut content = self.download("/events", &query).await?;
                 let opened = Instant::now();
                 let error = loop {

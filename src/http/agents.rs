@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    ask::{Ask, TeamQuery, flag, list_of, number, scoped_query},
+    ask::{Ask, TeamQuery, flag, list_of, number, scoped_query, whole_page},
     failure::Answer,
     now,
 };
@@ -38,10 +38,6 @@ enum Milestone {
     Started,
     #[default]
     Ended,
-}
-
-fn whole_page() -> usize {
-    godel_projections::MAX_PAGE
 }
 
 pub async fn list(ask: Ask<Listing>) -> Answer<Json<Vec<AgentView>>> {

@@ -9,8 +9,8 @@ use axum::{
 };
 use bytes::Bytes;
 use futures_util::TryStreamExt;
-use godel_events::{AgentId, AgentName, Code, Error, TeamName};
-use godel_projections::{AgentView, TeamView};
+use godel_events::{AgentId, AgentName, Code, Error, TeamName, TreeId};
+use godel_projections::{AgentView, TeamView, TreeView};
 use serde::{Deserialize, Deserializer, de};
 use tokio::time::timeout;
 
@@ -75,6 +75,16 @@ impl<Q: Scoped> Ask<Q> {
     pub async fn agent(&self) -> Result<AgentView, Error> {
         self.node.find_agent(&self.caller, self.query.team(), &self.segment("agent")?).await
     }
+
+    pub async fn tree(&self) -> Result<TreeView, Error> {
+        self.find_tree(&self.segment("tree")?).await
+    }
+
+    /// Another team's tree is as unknown as one that never was.
+    pub async fn find_tree(&self, id: &TreeId) -> Result<TreeView, Error> {
+        let found = self.node.projections.tree(self.caller.scope(self.query.team())?.as_ref(), id, now()).await?;
+        found.ok_or_else(|| Error::new(Code::NotFound, format_args!("there is no tree {id}; see `godel rlm ls --all`")))
+    }
 }
 
 pub trait Scoped {
@@ -119,6 +129,10 @@ pub fn flag<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> {
 pub fn number<'de, D: Deserializer<'de>, T: FromStr>(from: D) -> Result<T, D::Error> {
     let problem = || format!("expected a whole number from 0 to {}", u64::MAX >> (64 - 8 * size_of::<T>().min(8)));
     String::deserialize(from)?.parse().map_err(|_| de::Error::custom(problem()))
+}
+
+pub fn whole_page() -> usize {
+    godel_projections::MAX_PAGE
 }
 
 /// The whole body, or `None` as soon as it is known to be longer than `max_bytes`.

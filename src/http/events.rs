@@ -2,7 +2,7 @@
 
 use async_stream::try_stream;
 use bytes::Bytes;
-use godel_events::{AgentName, CloudEvent, Error};
+use godel_events::{AgentName, CloudEvent, Error, TreeId};
 use godel_projections::{Cursor, EventFilter};
 
 use super::{
@@ -15,6 +15,8 @@ use super::{
 scoped_query!(Subscription {
     /// Only this agent's.
     agent: Option<AgentName>,
+    /// Only this tree's, and those of its sandboxes.
+    tree: Option<TreeId>,
     /// The id that came with an event, or `now`. The `Last-Event-ID` header overrides it.
     after: Option<String>,
     /// If false, the stream ends when it has caught up.
@@ -34,7 +36,11 @@ pub async fn stream(ask: Ask<Subscription>) -> Answer<EventStream> {
         cursor => cursor.unwrap_or_default().parse()?,
     };
     let (team, agent) = (ask.scope().await?, ask.agent_id(ask.query.agent.as_ref()).await?);
-    let (mut filter, follow) = (EventFilter { team, agent, tree: None, after, limit: None }, ask.query.follow);
+    let tree = match &ask.query.tree {
+        Some(id) => Some(ask.find_tree(id).await?.id),
+        None => None,
+    };
+    let (mut filter, follow) = (EventFilter { team, agent, tree, after, limit: None }, ask.query.follow);
     let mut changes = projections.changes();
     // Before the answer begins, so that a bad cursor gets a status.
     let mut page = projections.events(filter.clone()).await?;

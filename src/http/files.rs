@@ -107,7 +107,7 @@ async fn note(ask: &Ask<Place>, agent: &AgentView, direction: Direction, bytes: 
     copied
 }
 
-fn content_of(body: Body) -> ByteStream {
+pub fn content_of(body: Body) -> ByteStream {
     body.into_data_stream().map_err(io::Error::other).boxed()
 }
 

@@ -20,6 +20,8 @@ mod routes;
 mod server;
 mod socket;
 mod teams;
+mod trajectory;
+mod trees;
 
 use std::{sync::Arc, time::Duration};
 
@@ -32,6 +34,8 @@ pub use server::{HEADER_TIMEOUT, serve};
 pub use socket::{Socket, SocketPath};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+pub use trajectory::{Analysis, Saving, TreeCall, TreeNode};
+pub use trees::Tree;
 
 use crate::node::{Node, now};
 

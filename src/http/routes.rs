@@ -17,7 +17,7 @@ use super::{
     failure::{Answer, Failure},
     files, gate, logs,
     openapi::Api,
-    relay, teams,
+    relay, teams, trajectory, trees,
 };
 
 pub fn router(app: App) -> Router {
@@ -50,6 +50,14 @@ fn api() -> Api {
         .upload::<Octets, _, _, _>(M::PUT, "/agents/{agent}/archive", files::write_archive, "Unpack a tar archive")
         .route(M::GET, "/agents/{agent}/diff", files::diff, "Its changes to its repository, as a patch")
         .route(M::GET, "/agents/{agent}/outputs", files::output, "A file that was kept at its end")
+        .route(M::GET, "/trees", trees::list, "List trees, oldest first")
+        .route(M::GET, "/trees/{tree}", trees::show, "One tree")
+        .route(M::GET, "/trees/{tree}/wait", trees::wait, "The tree, once it has ended or has a new revision")
+        .route(M::GET, "/trees/{tree}/answer", trees::answer, "The whole of its answer, in UTF-8")
+        .route(M::GET, "/trees/{tree}/nodes", trajectory::nodes, "Its nodes, oldest first")
+        .route(M::GET, "/trees/{tree}/calls", trajectory::calls, "Its calls to models, oldest first")
+        .route(M::GET, "/trees/{tree}/analysis", trajectory::analysis, "Its critical path, and cheaper models")
+        .upload::<Octets, _, _, _>(M::POST, "/blobs", trees::upload, "Store bytes, for a tree's context")
         .route(M::GET, "/teams", teams::list, "List teams")
         .route(M::GET, "/teams/{team}", teams::show, "One team")
         .route(M::GET, "/teams/{team}/blobs/{hash}", files::blob, "Stored bytes, by their BLAKE3 hash")

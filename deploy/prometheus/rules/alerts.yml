@@ -122,3 +122,16 @@ groups:
         annotations:
           summary: "The budget of {{ $labels.team }} has run out, and its agents are paused"
           runbook: docs/runbook.md#godelbudgetexhausted
+
+  - name: godel-models
+    rules:
+      # Only an answer closes a breaker, so that of a model which nobody calls any more stays open.
+      - alert: GodelModelBreakerOpen
+        expr: |
+          godel_model_breaker_open == 1
+          and on (instance, model) rate(godel_model_attempts_total[10m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Calls to {{ $labels.model }} keep failing on {{ $labels.instance }}"
+          runbook: docs/runbook.md#godelmodelbreakeropen

@@ -67,3 +67,42 @@ groups:
         expr: |
           max by (job, team, runtime) (godel_disk_used_bytes)
           or max by (job, team, runtime) (last_over_time(godel_disk_used_bytes[2m]))
+      - record: cluster:godel_trees:max
+        expr: |
+          max by (job, team, state) (godel_trees)
+          or max by (job, team, state) (last_over_time(godel_trees[2m]))
+      - record: cluster:godel_trees_started_total:max
+        expr: |
+          max by (job, team) (max_over_time(godel_trees_started_total[2m]))
+      - record: cluster:godel_tree_endings_total:max
+        expr: |
+          max by (job, team, reason) (max_over_time(godel_tree_endings_total[2m]))
+      - record: cluster:godel_tree_nodes_running:max
+        expr: |
+          max by (job, team) (godel_tree_nodes_running)
+          or max by (job, team) (last_over_time(godel_tree_nodes_running[2m]))
+      - record: cluster:godel_calls_in_flight:max
+        expr: |
+          max by (job, team) (godel_calls_in_flight)
+          or max by (job, team) (last_over_time(godel_calls_in_flight[2m]))
+      - record: cluster:godel_calls_total:max
+        expr: |
+          max by (job, team, model, outcome) (max_over_time(godel_calls_total[2m]))
+      - record: cluster:godel_call_tokens_total:max
+        expr: |
+          max by (job, team, model, class) (max_over_time(godel_call_tokens_total[2m]))
+      - record: cluster:godel_call_cost_nanodollars_total:max
+        expr: |
+          max by (job, team, model) (max_over_time(godel_call_cost_nanodollars_total[2m]))
+      - record: cluster:godel_call_overrun_nanodollars_total:max
+        expr: |
+          max by (job, team, model) (max_over_time(godel_call_overrun_nanodollars_total[2m]))
+      - record: cluster:godel_cache_saved_nanodollars_total:max
+        expr: |
+          max by (job, team, model) (max_over_time(godel_cache_saved_nanodollars_total[2m]))
+      - record: cluster:godel_calls_estimated_total:max
+        expr: |
+          max by (job, team, model) (max_over_time(godel_calls_estimated_total[2m]))
+      - record: cluster:godel_calls_diverged_total:max
+        expr: |
+          max by (job, team, model) (max_over_time(godel_calls_diverged_total[2m]))

@@ -1,6 +1,6 @@
 //! A tree's nodes.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, fmt};
 
 use godel_events::{
     AgentId, Error, Timestamp, Token, TreeId,
@@ -27,6 +27,12 @@ pub enum NodeState {
     Failed,
     /// It was unfinished when its tree ended.
     Stopped,
+}
+
+impl fmt::Display for NodeState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
