@@ -78,7 +78,11 @@ pub async fn way_on(session: &Session, tree: &TreeView) -> String {
                     let raise = session.hint(&format!("team set {} --budget {}", tree.team, doubled(limit)));
                     format!("{raise} && {}", resume(""))
                 }
-                None => resume(&budget.map(|limit| format!(" --budget {}", doubled(limit))).unwrap_or_default()),
+                None => resume(
+                    &budget
+                        .map(|limit| format!(" --budget {}", doubled(limit.max(tree.bill.cost))))
+                        .unwrap_or_default(),
+                ),
             }
         }
         _ => resume(""),

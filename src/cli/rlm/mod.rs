@@ -162,10 +162,7 @@ async fn stop(session: &Session, id: &TreeId, request: Request) -> anyhow::Resul
 async fn approve(session: &Session, id: TreeId) -> anyhow::Result<()> {
     let pending = fetch(session, &id).await?.view.approvals;
     session.command(Action::ApproveTree(TreeTarget { tree: id.clone() })).await?;
-    match pending.as_slice() {
-        [] => print::remark(format_args!("{id} had nothing that waited for approval")),
-        pending => print::remark(format_args!("{id} may make {}", words::approvals(pending))),
-    }
+    print::remark(format_args!("{id} may make {}", words::approvals(&pending)));
     session.present(&fetch(session, &id).await?, |_| String::new())
 }
 
