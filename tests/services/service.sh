@@ -42,7 +42,7 @@ stop() {
     if is_running; then
         pid=$(cat "$dir/pid")
         deadline=$(($(date +%s) + 30))
-        kill "$pid"
+        kill -"${stop_signal:-TERM}" "$pid"
         while is_running; do
             sleep 0.1
             [ "$(date +%s)" -le "$deadline" ] || kill -KILL "$pid" || true

@@ -62,7 +62,7 @@ FINAL(f'{type(context).__name__} {len(context)} {found.start()} {part}')";
 
 #[test]
 fn an_object_or_a_prefix_is_read_from_s3_with_the_callers_keys() {
-    let (lab, s3) = (Lab::new(), Service::started("s3"));
+    let (lab, s3) = (Lab::new(), Service::started("seaweedfs"));
     lab.write("long.txt", long_text());
     let put = "curl --fail --noproxy '*' --aws-sigv4 aws:amz:us-east-1:s3 --user godel:godel-secret -H 'x-amz-content-sha256: UNSIGNED-PAYLOAD'";
     let url = format!("http://{}", s3.address());
