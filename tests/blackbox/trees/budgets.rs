@@ -65,7 +65,7 @@ fn trees_share_their_teams_budget() {
 fn unknown_usage_costs_the_hold_and_usage_beyond_it_is_an_overrun() {
     let lab = Lab::scripted(|asked| match asked.last_user() {
         "silent" => Say::text("yes").without_usage(),
-        "greedy" => Say::text("yes").using(Tokens { output: 1000, ..Tokens::default() }),
+        "greedy" => Say::text("yes").using(Tokens { input: 1, output: 1000, ..Tokens::default() }),
         _ => obey(asked),
     });
     assert_eq!(lab.run("", "FINAL(llm_query('silent') + llm_query('greedy'))").ok(), "yesyes");
@@ -73,7 +73,7 @@ fn unknown_usage_costs_the_hold_and_usage_beyond_it_is_an_overrun() {
     assert!(ends[1]["estimated"] == true && ends[1]["cost"] == starts[1]["hold"]);
     assert_eq!(
         (ends[2]["cost"].text(), ends[2]["overrun"].money()),
-        ("0.015", ends[2]["cost"].money() - starts[2]["hold"].money())
+        ("0.015003", ends[2]["cost"].money() - starts[2]["hold"].money())
     );
 }
 

@@ -81,8 +81,8 @@ fn a_refused_call_is_an_error_to_the_code_and_a_refused_turn_ends_the_tree() {
 fn what_cannot_work_is_refused_before_any_model_is_paid() {
     let lab = Lab::new();
     lab.run("--context absent.txt", "FINAL(1)").finish().says(&["absent.txt"]);
-    lab.run("--sub-model nobody", "FINAL(1)").exits(1).says(&["nobody", "openai/"]);
-    lab.run("--sub-model openai/gpt-5", "FINAL(1)").exits(1).says(&["OPENAI_API_KEY"]);
+    lab.run("--sub-model nobody", "FINAL(1)").exits(2).says(&["nobody", "openai/"]);
+    lab.run("--sub-model openai/gpt-5", "FINAL(1)").finish().says(&["OPENAI_API_KEY"]);
     lab.run("--budget 0", "FINAL(1)").exits(1).says(&["--budget"]);
     lab.call("team set default --max-agents 0").ok();
     lab.run("", "FINAL(1)").exits(1).says(&["--max-agents"]);
