@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use godel_events::{AgentEvent, CloudEvent, KeyEvent, Record, TeamEvent, TeamName, tree::TreeEvent};
+use godel_events::{AgentEvent, KeyEvent, Record, TeamEvent, TeamName, tree::TreeEvent};
 use schemars::schema_for;
 use serde_json::{Value, json};
 
@@ -21,14 +21,29 @@ fn records(journal: &str) -> impl Iterator<Item = Record> {
     journal.lines().map(|line| Record::decode(line.as_bytes()).unwrap())
 }
 
-#[test]
-fn records_are_read_and_written_as_they_always_were() {
-    for (journal, events, _) in HISTORIES {
-        for (record, line) in records(journal).zip(journal.lines()) {
-            assert_eq!(String::from_utf8(record.encode()).unwrap(), line);
+/// A later release may add fields, and nothing else.
+fn has_all_of(new: &Value, old: &Value) -> bool {
+    match (new, old) {
+        (Value::Object(new), Value::Object(old)) => {
+            old.iter().all(|(field, old)| new.get(field).is_some_and(|new| has_all_of(new, old)))
         }
+        (Value::Array(new), Value::Array(old)) => {
+            new.len() == old.len() && new.iter().zip(old).all(|(new, old)| has_all_of(new, old))
+        }
+        _ => new == old,
+    }
+}
+
+#[test]
+fn records_are_read_whole_and_written_with_all_that_they_had() {
+    for (journal, events, _) in HISTORIES {
         let published = records(journal).flat_map(|record| Vec::from_iter(record.cloud_events()));
-        assert!(published.eq(events.lines().map(|line| serde_json::from_str::<CloudEvent>(line).unwrap())));
+        let written = Vec::from_iter(records(journal).map(|it| json!(it)).chain(published.map(|it| json!(it))));
+        let pinned = Vec::from_iter(journal.lines().chain(events.lines()));
+        assert_eq!(written.len(), pinned.len());
+        for (new, old) in written.iter().zip(pinned) {
+            assert!(has_all_of(new, &serde_json::from_str(old).unwrap()), "{old}\nis now\n{new}");
+        }
     }
 }
 
