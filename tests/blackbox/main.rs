@@ -22,6 +22,7 @@ mod monitoring;
 mod node;
 mod object_storage;
 mod output;
+mod real_models;
 mod repo;
 mod schemas;
 mod trees;

@@ -30,6 +30,7 @@ install() (
 )
 
 # serve PORT FLAG...
+# Nothing saves a slot: that flag is there to name the folder, for is_running.
 serve() {
     in_background "$server" --model "$model" --host 127.0.0.1 --threads 1 --parallel 1 --offline --metrics \
         --slot-save-path "$dir/" --port "$@"
