@@ -2,6 +2,7 @@
 
 mod bare;
 mod commands;
+mod contexts;
 mod fleet;
 mod host;
 mod kafka;
@@ -21,13 +22,14 @@ use crate::host::Scratch;
 /// Keeps its files in the folder that it is given, and prints its rows.
 type Benchmark = fn(&Path) -> Result<()>;
 
-const BENCHMARKS: [(&str, Benchmark); 6] = [
+const BENCHMARKS: [(&str, Benchmark); 7] = [
     ("spawn", spawn::run),
     ("fleet", fleet::run),
     ("commands", commands::run),
     ("takeover", recovery::takeover),
     ("start-kafka", recovery::start_on_kafka),
     ("start-embedded", recovery::start_embedded),
+    ("contexts", contexts::run),
 ];
 
 fn main() -> Result<()> {

@@ -82,6 +82,7 @@ fn decode_mixed(bytes: &[u8]) -> Cow<'_, str> {
 
 /// One NUL in a log does not make it binary, and neither do fields that control characters divide.
 fn is_binary(sample: &str) -> bool {
-    let controls = || sample.bytes().filter(|byte| *byte < b' ' && !b"\t\n\x0c\r\x1b".contains(byte)).count();
-    sample.contains('\0') && controls() * 100 > sample.len()
+    let controls = sample.bytes().filter(|byte| *byte < b' ' && !b"\t\n\x0c\r\x1b".contains(byte)).count();
+    let tolerated = (sample.len() / 100).max(sample.contains('\n').into());
+    sample.contains('\0') && controls > tolerated
 }

@@ -14,7 +14,7 @@ pub(crate) mod shelf;
 mod source;
 #[cfg(test)]
 mod tests;
-mod text;
+pub(crate) mod text;
 pub(crate) mod work;
 
 use std::{io, ops::Range, sync::Arc};

@@ -21,7 +21,7 @@ use super::{
 };
 
 /// Change it with the map's layout, or with how bytes become text.
-const LAYOUT: &str = "map 1";
+const LAYOUT: &str = "map 2";
 
 const SHELF_BYTES: u64 = 4 << 30;
 

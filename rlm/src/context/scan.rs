@@ -73,7 +73,7 @@ impl<'a> Scan<'a> {
             done += entry.size;
             self.meter.reach(done)?;
         }
-        if self.map.files.is_empty() {
+        if self.map.characters == 0 {
             return Err(self.no_text());
         }
         self.map.blocks.shrink_to_fit();
@@ -154,6 +154,7 @@ impl<'a> Scan<'a> {
         let Listing { name, unmatched, is_folder, .. } = self.listing;
         let problem = match self.map.skipped_files.first() {
             Some(only) if !is_folder => format!("{only}; a context is text, plain or in gzip, so convert it first"),
+            None if !is_folder => format!("{name} is empty; check what was meant to write it"),
             Some(first) => format!("every file in {name} was skipped, such as {first}; name a folder that has text"),
             None if *unmatched > 0 => format!(
                 "the patterns leave out all {unmatched} files in {name}; \

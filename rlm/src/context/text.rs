@@ -151,12 +151,19 @@ fn decode(run: &[Block], mut bytes: Bytes) -> Option<Vec<Arc<str>>> {
 }
 
 /// What `block`, which holds the characters `held`, has of those `wanted`.
-fn part<'a>(block: &'a str, held: &Range<u64>, wanted: &Range<u64>) -> &'a str {
-    let is_ascii = block.len() as u64 == held.end - held.start;
-    let byte = |offset: u64| match index(offset.saturating_sub(held.start)) {
-        _ if offset >= held.end => block.len(),
-        before if is_ascii => before,
-        before => block.char_indices().nth(before).map_or(block.len(), |(byte, _)| byte),
-    };
-    &block[byte(wanted.start)..byte(wanted.end)]
+fn part<'a>(mut block: &'a str, held: &Range<u64>, wanted: &Range<u64>) -> &'a str {
+    let start = wanted.start.max(held.start);
+    take(&mut block, start - held.start);
+    if wanted.end >= held.end { block } else { take(&mut block, wanted.end - start) }
+}
+
+/// Splits off the first `count` characters. Counting in bulk is many times faster than stepping.
+pub fn take<'a>(text: &mut &'a str, mut count: u64) -> &'a str {
+    let whole = *text;
+    while count > 0 && !text.is_empty() {
+        // So many bytes hold at most so many characters.
+        let (counted, rest) = text.split_at(text.ceil_char_boundary(index(count)));
+        (count, *text) = (count - counted.chars().count() as u64, rest);
+    }
+    &whole[..whole.len() - text.len()]
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use godel_events::Error;
 
-use crate::context::{Context, map::index, work::blocking};
+use crate::context::{Context, text::take, work::blocking};
 
 /// Change it with how a text is cut, and indexes are built anew.
 pub const LAYOUT: &str = "passages 1";
@@ -57,16 +57,6 @@ async fn border(whole: &Context, nominal: u64) -> Result<u64, Error> {
     }
     let next = whole.read(nominal..nominal + SLACK).await?;
     Ok(nominal + next.find('\n').or_else(|| next.find(' ')).map_or(0, |at| characters(&next[..=at])))
-}
-
-fn take<'a>(text: &mut &'a str, count: u64) -> &'a str {
-    let bytes = match text.get(..index(count)) {
-        Some(start) if start.is_ascii() => start.len(),
-        _ => text.char_indices().nth(index(count)).map_or(text.len(), |(byte, _)| byte),
-    };
-    let taken;
-    (taken, *text) = text.split_at(bytes);
-    taken
 }
 
 fn cut(mut text: &str, mut start: u64, passages: &mut Vec<Passage>) {

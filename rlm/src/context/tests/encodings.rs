@@ -19,7 +19,7 @@ fn spellings(text: &str) -> [Vec<u8>; 7] {
 #[tokio::test]
 async fn unicode_is_read_however_it_was_saved() {
     let node = Node::new();
-    for text in ["", "a", "naïve\r\nline 🦀\r\n", "Привет, большой мир!\nЕщё одна строка", "tab\tbed\u{1}fields\n"]
+    for text in ["a", "naïve\r\nline 🦀\r\n", "Привет, большой мир!\nЕщё одна строка", "tab\tbed\u{1}fields\n"]
     {
         for (number, bytes) in spellings(text).iter().enumerate() {
             assert_eq!(node.text_of(bytes).await, text, "spelling {number}");
@@ -59,7 +59,7 @@ async fn bytes_that_are_not_utf8_are_windows_1252() {
 #[tokio::test]
 async fn a_binary_file_is_refused_but_a_log_with_a_nul_is_text() {
     let node = Node::new();
-    let log = "a line of the log\n".repeat(20) + "\0 and the last";
+    let log = "a line of the log\n\0 and the last";
     assert_eq!(node.text_of(log.as_bytes()).await, log);
     let counting = Vec::from_iter((0..4000u32).flat_map(u32::to_le_bytes));
     for bytes in

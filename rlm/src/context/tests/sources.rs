@@ -82,5 +82,5 @@ async fn an_object_is_fetched_by_range_and_only_once() {
     assert_refused(context.read(0..u64::MAX).await, Code::Conflict, CHANGED);
     assert_eq!(open("blob").await.unwrap().read(9..12).await.unwrap(), "bbb");
     store.put(&"empty".into(), "".into()).await.unwrap();
-    assert_eq!(text(&open("empty").await.unwrap()).await, "");
+    assert_refused(open("empty").await, Code::InvalidCommand, "stdin is empty");
 }
