@@ -6,7 +6,7 @@ use godel_events::Terminal;
 use rustix::{
     fs::{FileType, fstat, stat},
     process::getpgrp,
-    termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr},
+    termios::{LocalModes, OptionalActions, Termios, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr},
 };
 
 pub fn size() -> Terminal {
@@ -42,5 +42,30 @@ impl RawMode {
 impl Drop for RawMode {
     fn drop(&mut self) {
         tcsetattr(io::stdin(), OptionalActions::Now, &self.0).ok();
+    }
+}
+
+/// While it lives, Ctrl-C leaves no `^C`, which would move the cursor under a display that redraws itself.
+pub struct QuietControls;
+
+impl QuietControls {
+    pub fn begin() -> Option<Self> {
+        if Self::echo(false) { Some(Self) } else { None }
+    }
+
+    /// Says whether that changed anything. Other modes are left alone, since a pager may be setting them.
+    fn echo(is_on: bool) -> bool {
+        let is_foreground = tcgetpgrp(io::stderr()).is_ok_and(|foreground| foreground == getpgrp());
+        let modes = tcgetattr(io::stderr()).ok().filter(|it| it.local_modes.contains(LocalModes::ECHOCTL) != is_on);
+        modes.filter(|_| is_foreground).is_some_and(|mut modes| {
+            modes.local_modes.set(LocalModes::ECHOCTL, is_on);
+            tcsetattr(io::stderr(), OptionalActions::Now, &modes).is_ok()
+        })
+    }
+}
+
+impl Drop for QuietControls {
+    fn drop(&mut self) {
+        Self::echo(true);
     }
 }

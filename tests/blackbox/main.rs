@@ -25,4 +25,5 @@ mod output;
 mod real_models;
 mod repo;
 mod schemas;
+mod tree_views;
 mod trees;

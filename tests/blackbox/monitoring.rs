@@ -12,7 +12,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::harness::{Cluster, Fields, wait_until};
+use crate::harness::{Cluster, Fields, ModelServer, Say, wait_until};
 
 const ALERTS: &str = include_str!("../../deploy/prometheus/rules/alerts.yml");
 const COMPOSE: &str = include_str!("../../deploy/compose.yaml");
@@ -162,7 +162,7 @@ fn panels() -> BTreeMap<String, Vec<String>> {
         target["expr"].text().replace("$team", ".*").replace("$__rate_interval", "5m").replace("$__range", "1h")
     };
     let mut panels = BTreeMap::new();
-    for name in ["fleet", "agents", "costs", "errors"] {
+    for name in ["fleet", "agents", "trees", "costs", "errors"] {
         let text = fs::read(deploy(&format!("grafana/dashboards/{name}.json"))).unwrap();
         for panel in serde_json::from_slice::<Value>(&text).unwrap()["panels"].items() {
             let queries = panel["targets"].items().iter().map(as_sent).collect();
@@ -181,10 +181,23 @@ fn work(cluster: &Cluster, teams: &[String]) {
     cluster.api(0).command("agent.stop", serde_json::json!({ "agent": "nobody" })).refuses(404, "not_found", &[]);
 }
 
+/// A tree for each team, on the other team's node, with a call that is answered and one that is refused.
+fn think(cluster: &Cluster, teams: &[String]) {
+    for (node, team) in teams.iter().rev().enumerate() {
+        cluster[node].call(format!("rlm run Why? --model m --team {team}")).stdin("Because.").ok();
+    }
+}
+
 #[test]
 fn every_panel_has_data_and_sums_over_nodes_equal_the_ledger() {
     let Some(cluster) = Cluster::new() else { return };
-    let cluster = cluster.configured("health_interval = '1s'").start(2);
+    let model =
+        ModelServer::start(
+            |asked| {
+                if asked.is_turn() { Say::code("FINAL(llm_query('no'))") } else { Say::status(400, "no") }
+            },
+        );
+    let cluster = cluster.configured(&format!("health_interval = '1s'\n{}", model.config("m", "3,15"))).start(2);
     let teams = [0, 1].map(|node| cluster.team_led_by(node, "team"));
     for team in &teams {
         cluster[0].call(format!("team set {team} --budget 25")).ok();
@@ -201,6 +214,12 @@ fn every_panel_has_data_and_sums_over_nodes_equal_the_ledger() {
     prometheus.shows("count(sum by (instance) (godel_memory_used_bytes) > 0)", 2.0);
     prometheus.shows("sum(godel_agent_startup_seconds_count)", 10.0);
     prometheus.shows("sum(godel_exec_duration_seconds_count)", 8.0);
+    for _ in 0..2 {
+        think(&cluster, &teams);
+        prometheus.agrees_with_the_ledger(&cluster, &teams);
+    }
+    prometheus.shows("sum(cluster:godel_call_cost_nanodollars_total:max)", model.bill("3,15").nanos() as f64);
+    prometheus.shows("sum(cluster:godel_calls_total:max)", model.requests().len() as f64);
 
     let panels = panels();
     panels.values().flatten().for_each(|query| prometheus.has_data_for(query));

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fs};
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Fields, Godel, assert_mentions, in_repository, wait_until};
+use crate::harness::{Cluster, Fields, Godel, ModelServer, Say, assert_mentions, in_repository, wait_until};
 
 fn read(path: &str) -> String {
     fs::read_to_string(in_repository(path)).unwrap()
@@ -28,7 +28,8 @@ fn assert_invalid(schema: &str, messages: &[Value]) {
 }
 
 fn golden_events() -> Vec<Value> {
-    read("actors/golden/events-1.jsonl").lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    let lines = read("actors/golden/events-1.jsonl") + &read("actors/golden/events-1-trees.jsonl");
+    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
 #[test]
@@ -47,7 +48,7 @@ fn each_type_of_event_has_a_rule_and_a_line_in_the_manual() {
     let kinds = BTreeSet::from_iter(rules.map(|rule| rule["if"]["properties"]["type"]["const"].text()));
     golden_events().iter().for_each(|event| assert!(kinds.contains(event["type"].text()), "{event}"));
     kinds.iter().for_each(|kind| assert_mentions(&manual, &[&kind.replace("godel.", "| `")]));
-    assert!(!text.contains("\"env\"") && !text.contains("Sealed"));
+    assert!(!text.contains("\"env\"") && !text.contains("credentials") && !text.contains("Sealed"));
     assert_eq!(schema["$defs"]["Key"]["required"], json!(["id", "team", "name"]));
 }
 
@@ -73,7 +74,9 @@ fn old_events_and_future_ones_are_valid_and_wrong_ones_are_not() {
 #[test]
 fn real_commands_replies_and_events_are_valid() {
     let Some(cluster) = Cluster::new() else { return };
-    let cluster = cluster.with_env("GODEL_KAFKA_ADMIN", "true").start(1);
+    let model = ModelServer::start(|_| Say::code("FINAL(context)"));
+    let cluster = cluster.with_env("GODEL_KAFKA_ADMIN", "true").configured(&model.config("m", "")).start(1);
+    let (price, credentials) = (json!({ "input": 3, "output": "15" }), json!({ "OPENAI_API_KEY": "hunter2" }));
     let (env, tty) = (json!({ "TOKEN": "hunter2" }), json!({ "cols": 80, "rows": 24 }));
     let commands = [
         ("team.set", json!({ "budget": "$25", "period": "day", "max_cpu": 8, "max_agents": null })),
@@ -86,6 +89,10 @@ fn real_commands_replies_and_events_are_valid() {
         ("agent.extend", json!({ "agent": "web", "by": "1m" })),
         ("agent.resume", json!({ "agent": "web", "budget": 5 })),
         ("agent.stop", json!({ "agent": "web", "grace": "0s" })),
+        (
+            "tree.start",
+            json!({ "question": "Why?", "text": "So.", "model": "m", "price": price, "credentials": credentials }),
+        ),
     ];
     for (kind, data) in commands {
         let reply = cluster.kafka.ask(kind, "research", kind, data);
@@ -104,6 +111,7 @@ fn real_commands_replies_and_events_are_valid() {
         json!({ "id": "c", "type": "agent.spawn", "data": { "memroy": "1Gi" } }),
         json!({ "id": "d", "type": "agent.spawn", "data": {}, "wait": true }),
         json!({ "id": "e", "type": "agent.stop" }),
+        json!({ "id": "f", "type": "tree.start", "data": { "text": "So.", "model": "m" } }),
     ];
     assert_invalid("command", &malformed);
     let records = malformed.iter().map(Value::to_string).chain(["no JSON".into()]);

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, convert::Infallible, future::pending, time::Duration};
 
-use godel_events::{TreeId, tree::Progress};
+use godel_events::{Span, TreeId, tree::Progress};
 use godel_projections::{NodeView, TreeView};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
@@ -35,6 +35,7 @@ impl Live {
         if self.0.is_hidden() {
             return pending().await;
         }
+        let _quiet = terminal::QuietControls::begin();
         let (block, mut bars) = (self.add("{spinner} {msg}"), BTreeMap::new());
         loop {
             tokio::time::sleep(REFRESH).await;
@@ -84,14 +85,16 @@ impl Drop for Live {
 /// The tree's totals, and under them those of each node's subtree.
 fn picture(tree: &TreeView, running: &[NodeView], width: usize) -> String {
     let budget = tree.limits.budget.map(|limit| format!(" of {}", dollars(limit))).unwrap_or_default();
+    // The nodes were read a moment apart from the tree, and no part should seem larger than the whole.
+    let bill = running.first().filter(|node| node.parent.is_none()).map_or(tree.bill, |root| root.subtree);
     let heading = format!(
         "{} {}  {} ({} in flight)  {} tokens  {}{budget}\n",
         tree.state,
-        words::age(tree),
-        words::counted(tree.bill.calls, "call"),
+        Span::from_secs(words::age(tree).millis() / 1000),
+        words::counted(bill.calls, "call"),
         tree.calls_in_flight,
-        words::token_count(tree.bill.tokens),
-        words::rough_dollars(tree.bill.cost),
+        words::token_count(bill.tokens),
+        words::rough_dollars(bill.cost),
     );
     let nodes = outline::arrange(running).into_iter().map(|(branch, node)| {
         row![

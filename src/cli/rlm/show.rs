@@ -54,7 +54,7 @@ fn facts(Tree { view: tree, answer, partial, .. }: &Tree) -> Vec<(&'static str, 
         let parts = [(context.characters, "character"), (context.lines, "line"), (context.files, "file")];
         format!(" ({})", parts.map(|(count, noun)| counted(count, noun)).join(", "))
     });
-    let others = [(tree.calls_in_flight, "in flight"), (tree.retries, "more as retries")];
+    let others = [(tree.calls_in_flight, "in flight"), (tree.retries, "repeated after a failure")];
     let others = others.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}"));
     let some = |count: u32, fact: String| (count > 0).then(|| format!("{} {fact}", counted(count, "call")));
     let line = |text: &String| words::one_line(text, 200);
@@ -129,9 +129,10 @@ fn critical_path(path: &[Stretch], limit: usize) -> String {
     let rows = longest.into_iter().map(|(_, Stretch { node, turn, toil, calls, took })| {
         let what = match toil {
             Toil::Turn => "its model's turn".into(),
+            Toil::Calls if *calls == 1 => "a call".into(),
             Toil::Calls => format!("{} in a row", counted(*calls, "call")),
             Toil::Code if *turn == 0 => "starting".into(),
-            Toil::Code => "code, and other waits".into(),
+            Toil::Code => "code, or waiting to call".into(),
         };
         row![what, words::short(node), or_dash(Some(turn).filter(|turn| **turn > 0)), rough_span(*took)]
     });

@@ -36,6 +36,8 @@ pub struct Trajectory {
 
 /// The calls of one node: first the attempts at each turn, then what that turn's code asked for.
 type Turns<'a> = BTreeMap<(u32, Purpose), Vec<&'a TreeCall>>;
+/// By the parent and the turn that asked for them.
+type Children<'a> = HashMap<(Option<&'a Token>, u32), Vec<&'a NodeView>>;
 
 impl Trajectory {
     /// Unless `is_whole`, only the calls that will be told have their texts.
@@ -59,9 +61,14 @@ impl Trajectory {
 
     pub fn tell(&self) -> String {
         let (mut turns, chosen) = (self.turns(), self.chosen());
+        let mut children = Children::new();
+        for TreeNode { view, .. } in &self.nodes {
+            children.entry((view.parent.as_ref(), view.turn)).or_default().push(view);
+        }
         let nodes = self.nodes.iter().filter(|node| chosen.contains(&node.view.id));
-        let mut told: Vec<_> =
-            nodes.map(|node| self.tell_node(node, &turns.remove(&node.view.id).unwrap_or_default())).collect();
+        let mut told: Vec<_> = nodes
+            .map(|node| self.tell_node(node, &turns.remove(&node.view.id).unwrap_or_default(), &children))
+            .collect();
         if self.nodes.len() > chosen.len() {
             told.push(format!("… the {} dearest of {} nodes; --full has all\n", chosen.len(), self.nodes.len()));
         }
@@ -99,7 +106,7 @@ impl Trajectory {
         calls.map(|call| call.view.sequence.to_string()).collect()
     }
 
-    fn tell_node(&self, TreeNode { view: node, answer }: &TreeNode, turns: &Turns) -> String {
+    fn tell_node(&self, TreeNode { view: node, answer }: &TreeNode, turns: &Turns, children: &Children) -> String {
         let NodeView { id, parent, turn, title, characters, .. } = node;
         let origin = parent.as_ref().map(|parent| format!(", from turn {turn} of {}", words::short(parent)));
         let (size, title) = (counted(*characters, "character"), words::one_line(title, MAX_LINE_CHARS));
@@ -110,8 +117,9 @@ impl Trajectory {
                 Purpose::Turn => self.tell_turn(turn, sample),
                 _ => sample.iter().map(|call| self.tell_call(call)).collect(),
             };
-            if calls.len() > sample.len() {
-                told += &format!("    … and {} more; --full has all\n", calls.len() - sample.len());
+            told += &left_out(calls.len() - sample.len());
+            if purpose == Purpose::Turn {
+                told += &self.tell_children(children.get(&(Some(id), turn)).map(Vec::as_slice).unwrap_or_default());
             }
         }
         told += &self.passage("  answer", "    │ ", answer.as_deref());
@@ -125,6 +133,15 @@ impl Trajectory {
             format!("  turn {turn}: {}\n{}", figures(view), self.quote("    │ ", reply.as_deref()))
         });
         self.passage(if turn > 1 { "  output" } else { "  task" }, "    │ ", sent) + &attempts.collect::<String>()
+    }
+
+    fn tell_children(&self, children: &[&NodeView]) -> String {
+        let count = children.len().min(self.at_most(MAX_CALLS_A_TURN));
+        let lines = children[..count].iter().map(|NodeView { id, state, subtree, title, .. }| {
+            let (id, title) = (words::short(id), words::one_line(title, MAX_LINE_CHARS / 2));
+            format!("    child {id}: {state}, {}: {title}\n", dollars(subtree.cost))
+        });
+        lines.collect::<String>() + &left_out(children.len() - count)
     }
 
     fn tell_call(&self, TreeCall { view, prompt, reply }: &TreeCall) -> String {
@@ -155,6 +172,10 @@ impl Trajectory {
     fn at_most(&self, limit: usize) -> usize {
         if self.is_whole { usize::MAX } else { limit }
     }
+}
+
+fn left_out(count: usize) -> String {
+    if count == 0 { String::new() } else { format!("    … and {count} more; --full has all\n") }
 }
 
 fn figures(call: &CallView) -> String {
