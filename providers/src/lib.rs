@@ -11,7 +11,7 @@ mod seal;
 mod worktree;
 
 pub use blobs::{Blobs, Bucket};
-pub use guest::{ByteStream, Channel, Guest, GuestError, Process, Progress, Reading};
+pub use guest::{Body, ByteStream, Channel, Guest, GuestError, Process, Progress, Reading};
 pub use output::{Chunk, Head, Outputs};
 pub use perform::Performer;
 pub use provider::{Blueprint, Provider, Sandbox};

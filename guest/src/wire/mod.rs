@@ -45,6 +45,11 @@ pub mod route {
     pub const SIGNAL: &str = "/godel.Guest/Signal";
     /// Like [`FILES`], but the body is a tar of a file or a folder.
     pub const ARCHIVE: &str = "/archive";
+
+    /// Whether a sandbox's own user may call it. The rest are the node's.
+    pub fn is_e2bs(path: &str) -> bool {
+        [FILES, HEALTH].contains(&path) || path.starts_with("/process.") || path.starts_with("/filesystem.")
+    }
 }
 
 pub const UNARY: &str = "application/json";

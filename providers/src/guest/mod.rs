@@ -2,6 +2,7 @@
 
 mod error;
 mod files;
+mod forward;
 mod process;
 #[cfg(test)]
 pub(crate) mod testing;
@@ -23,6 +24,7 @@ use serde::{Serialize, de::DeserializeOwned};
 pub use error::GuestError;
 pub use files::ByteStream;
 pub use process::{Channel, Process, Progress};
+pub use transport::Body;
 use transport::{Address, PATIENCE, whole, within};
 
 /// Each call makes its own connection, so an idle one holds none.

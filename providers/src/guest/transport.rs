@@ -11,7 +11,7 @@ use bytes::Bytes;
 use godel_guest::wire::{self, Fault};
 use http_body_util::{BodyExt, Full, Limited, combinators::UnsyncBoxBody};
 use hyper::{
-    Method, Request,
+    Method, Request, Response,
     body::{Frame, Incoming},
     client::conn::http1,
     header,
@@ -33,7 +33,8 @@ const MAX_BUFFER_BYTES: usize = 256 << 10;
 /// What fits in a socket address on every Unix.
 const MAX_SOCKET_PATH_BYTES: usize = 103;
 
-pub(super) type Body = UnsyncBoxBody<Bytes, io::Error>;
+/// A streamed body. One that breaks off yields an error.
+pub type Body = UnsyncBoxBody<Bytes, io::Error>;
 
 pub(super) fn whole(bytes: impl Into<Bytes>) -> Body {
     Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
@@ -68,18 +69,29 @@ impl Address {
             .header("connect-protocol-version", "1")
             .body(body)
             .map_err(Fault::invalid)?;
-        let stream = TokioIo::new(self.connect().await.map_err(GuestError::unreachable)?);
-        let handshake = http1::Builder::new().max_buf_size(MAX_BUFFER_BYTES).handshake(stream);
-        let (mut sender, connection) = handshake.await.map_err(GuestError::unreachable)?;
-        let connection = AbortOnDropHandle::new(tokio::spawn(connection));
-        let (head, body) = sender.send_request(request).await.map_err(GuestError::unreachable)?.into_parts();
-        let answer = Answer { body, _connection: connection };
+        let (head, answer) = self.exchange(request).await?.into_parts();
         if head.status.is_success() {
             return Ok(answer);
         }
         let Complaint { message } = answer.json().await?;
         Err(Fault::new(wire::Code::of_status(head.status), message).into())
     }
+
+    /// Returns at the head of any answer.
+    pub async fn exchange(&self, request: Request<Body>) -> Result<Response<Answer>, GuestError> {
+        exchange(TokioIo::new(self.connect().await.map_err(GuestError::unreachable)?), request).await
+    }
+}
+
+pub(super) async fn exchange(
+    stream: impl hyper::rt::Read + hyper::rt::Write + Unpin + Send + 'static,
+    request: Request<Body>,
+) -> Result<Response<Answer>, GuestError> {
+    let handshake = http1::Builder::new().max_buf_size(MAX_BUFFER_BYTES).handshake(stream);
+    let (mut sender, connection) = handshake.await.map_err(GuestError::unreachable)?;
+    let connection = AbortOnDropHandle::new(tokio::spawn(connection.with_upgrades()));
+    let response = sender.send_request(request).await.map_err(GuestError::unreachable)?;
+    Ok(response.map(|body| Answer { body, _connection: connection }))
 }
 
 /// What Connect's errors and those of the plain routes have in common.
@@ -95,6 +107,15 @@ pub(super) struct Answer {
 }
 
 impl Answer {
+    pub fn into_body(self) -> Body {
+        let Self { body, _connection: connection } = self;
+        body.map_err(move |cause| {
+            let _open_until_dropped = &connection;
+            io::Error::other(cause)
+        })
+        .boxed_unsync()
+    }
+
     pub async fn json<T: DeserializeOwned>(self) -> Result<T, GuestError> {
         let body = within(PATIENCE, async {
             Limited::new(self.body, MAX_ANSWER_BYTES).collect().await.map_err(GuestError::unreachable)
