@@ -16,16 +16,14 @@ fn a_thousand_jobs_driven_through_kafka_alone_all_come_back_once_each() {
     for team in &teams {
         result(kafka.ask(team, team, "team.set", json!({ "budget": 100 })));
     }
-    // Each job is a sandbox as soon as it is read, so a small host is sent a hundred at a time.
-    let await_replies = |count: usize| wait_until("more replies", || kafka.replies().len() >= teams.len() + count);
     for n in 0..1000_usize {
-        if n % 20 == 0 {
-            await_replies(n.saturating_sub(80));
-        }
         let script = format!("echo out {n}; echo err {n} >&2; exit {}", n % 5);
         kafka.send(&format!("job-{n}"), &teams[n % 10], "agent.run", job(&script));
     }
-    await_replies(1000);
+    // Only a stretch without replies is a hang, however long they all take.
+    for count in (20..=1000).step_by(20) {
+        wait_until("more replies", || kafka.replies().len() >= teams.len() + count);
+    }
 
     let events = close_the_books(&cluster);
     let (replies, mut cost) = (replies_by_id(kafka), Money::default());
