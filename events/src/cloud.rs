@@ -2,12 +2,15 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
 
 use crate::{CommandId, Event, KeyEvent, Principal, Record, TeamName, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct CloudEvent {
+pub struct CloudEvent<Data = Value> {
     pub specversion: String,
     /// `TEAM/SEQUENCE`.
     pub id: String,
@@ -25,18 +28,29 @@ pub struct CloudEvent {
     pub principal: Principal,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traceparent: Option<String>,
-    pub data: Value,
+    pub data: Data,
+}
+
+/// An event as a record has it.
+#[derive(Deserialize)]
+struct Written<'a> {
+    #[serde(rename = "type")]
+    kind: &'a str,
+    #[serde(borrow)]
+    data: Option<&'a RawValue>,
 }
 
 impl Record {
-    pub fn cloud_events(&self) -> impl Iterator<Item = CloudEvent> {
+    /// Their data stays JSON text, which is far cheaper to write out than a tree of values.
+    pub fn cloud_events(&self) -> impl Iterator<Item = CloudEvent<Box<RawValue>>> {
         self.numbered().map(|(sequence, event)| {
-            let mut written = json!(event);
-            without_secrets(CloudEvent {
+            let json = serde_json::to_string(event).expect("an event holds only what JSON can express");
+            let Written { kind, data } = serde_json::from_str(&json).expect("an event has a type");
+            let kind = ["godel.", kind].concat();
+            CloudEvent {
                 specversion: "1.0".into(),
                 id: format!("{}/{sequence}", self.team),
                 source: "/godel".into(),
-                kind: format!("godel.{}", written["type"].as_str().unwrap_or_default()),
                 subject: match event {
                     Event::Agent { agent, .. } => agent.to_string(),
                     Event::Tree { tree, .. } => tree.to_string(),
@@ -51,25 +65,27 @@ impl Record {
                 commandid: self.command_id(),
                 principal: self.principal.clone(),
                 traceparent: self.command.as_ref().and_then(|header| header.traceparent.clone()),
-                data: written["data"].take(),
-            })
+                data: without_secrets(&kind, data.unwrap_or(RawValue::NULL)),
+                kind,
+            }
         })
     }
 }
 
 /// Takes out sealed environments and key hashes, which no reader has a use for.
-fn without_secrets(mut event: CloudEvent) -> CloudEvent {
-    let secrets: &[_] = match event.kind.as_str() {
+fn without_secrets(kind: &str, data: &RawValue) -> Box<RawValue> {
+    let secrets: &[_] = match kind {
         "godel.agent.requested" => &[("/spec", "env"), ("/spec/job", "env")],
         "godel.task.accepted" => &[("/work/exec", "env")],
         "godel.tree.started" | "godel.tree.resumed" => &[("/spec", "credentials")],
         "godel.key.created" => &[("", "hash")],
-        _ => &[],
+        _ => return data.to_owned(),
     };
+    let mut data: Value = serde_json::from_str(data.get()).unwrap_or_default();
     for (place, field) in secrets {
-        if let Some(holder) = event.data.pointer_mut(place).and_then(|holder| holder.as_object_mut()) {
+        if let Some(holder) = data.pointer_mut(place).and_then(|holder| holder.as_object_mut()) {
             holder.shift_remove(*field);
         }
     }
-    event
+    to_raw_value(&data).unwrap_or_default()
 }

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Turns wait while a checkpoint is saved, so each one is kept small.
-pub(super) const RECORDS_PER_CHECKPOINT: usize = 1000;
+pub(super) const RECORDS_PER_CHECKPOINT: usize = 4000;
 pub(super) const CHECKPOINT_AFTER: Duration = Duration::from_secs(10);
 /// bincode cannot tell that a type has changed. Raise this whenever a core's fields do.
 pub(crate) const LAYOUT: u32 = 2;

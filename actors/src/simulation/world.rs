@@ -249,6 +249,9 @@ impl World {
     /// The `data` of each committed event of this type.
     pub fn events(&self, kind: &str) -> Vec<serde_json::Value> {
         let events = self.journal.iter().flat_map(Record::cloud_events);
-        events.filter(|event| event.kind.strip_prefix("godel.") == Some(kind)).map(|event| event.data).collect()
+        events
+            .filter(|event| event.kind.strip_prefix("godel.") == Some(kind))
+            .map(|event| serde_json::json!(event.data))
+            .collect()
     }
 }
