@@ -1,16 +1,19 @@
 //! Reading requests and writing answers.
 
+use std::{fmt, time::Duration};
+
 use bytes::{Bytes, BytesMut};
 use futures_util::{
-    Stream, StreamExt,
+    Stream, StreamExt, TryStreamExt,
     stream::{self, LocalBoxStream},
 };
 use http_body_util::{BodyExt, Either, Full, Limited, StreamBody};
 use hyper::{
-    HeaderMap, StatusCode,
+    HeaderMap, StatusCode, Uri,
     body::{Frame, Incoming},
-    header::{CONTENT_TYPE, HeaderValue},
+    header::{CONTENT_TYPE, HeaderName, HeaderValue},
 };
+use percent_encoding::percent_decode_str;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::wire::{self, EndOfStream, Fault};
@@ -33,6 +36,31 @@ pub async fn read_frame<T: DeserializeOwned>(body: Incoming) -> Result<T, Fault>
     parse(&frame.ok_or_else(|| Fault::invalid("the request must be one whole Connect frame"))?.json)
 }
 
+/// The messages of a call whose client streams them.
+pub struct Messages {
+    body: Incoming,
+    received: BytesMut,
+}
+
+impl Messages {
+    pub fn of(body: Incoming) -> Self {
+        Self { body, received: BytesMut::new() }
+    }
+
+    pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>, Fault> {
+        loop {
+            if let Some(frame) = wire::Frame::take(&mut self.received, MAX_MESSAGE_BYTES)? {
+                return parse(&frame.json).map(Some);
+            }
+            match self.body.frame().await {
+                Some(Ok(more)) => self.received.extend_from_slice(&more.into_data().unwrap_or_default()),
+                None if self.received.is_empty() => return Ok(None),
+                _ => return Err(Fault::invalid("the request broke off")),
+            }
+        }
+    }
+}
+
 async fn read(body: Incoming) -> Result<Bytes, Fault> {
     let unread = |cause| Fault::invalid(format_args!("cannot read a request of at most 4 MiB: {cause}"));
     Ok(Limited::new(body, MAX_MESSAGE_BYTES).collect().await.map_err(unread)?.to_bytes())
@@ -45,6 +73,23 @@ fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Fault> {
 /// Empty if it is missing.
 pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
     headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+/// `None` unless it is above zero.
+pub fn number(headers: &HeaderMap, name: &str) -> Option<u64> {
+    header(headers, name).parse().ok().filter(|number| *number > 0)
+}
+
+/// How long the client lets a stream be silent.
+pub fn keepalive(headers: &HeaderMap) -> Option<Duration> {
+    number(headers, "keepalive-ping-interval").map(Duration::from_secs)
+}
+
+pub fn query(uri: &Uri, name: &str) -> Result<Option<String>, Fault> {
+    let mut pairs = uri.query().unwrap_or_default().split('&');
+    let Some(encoded) = pairs.find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')) else { return Ok(None) };
+    let value = String::from_utf8(percent_decode_str(&encoded.replace('+', " ")).collect());
+    value.map(Some).map_err(|_| Fault::invalid(format_args!("the {name} is not UTF-8")))
 }
 
 pub fn empty(status: StatusCode) -> Response {
@@ -62,15 +107,29 @@ pub fn streamed(media: &'static str, frames: Frames) -> Response {
     of_type(media, Response::new(Either::Right(StreamBody::new(frames))))
 }
 
-/// A Connect stream, which reports even a refusal in its last frame.
-pub fn frames(messages: Result<impl Stream<Item = impl Serialize> + 'static, Fault>) -> Response {
-    let (messages, error) = match messages {
-        Ok(messages) => (Some(messages), None),
-        Err(fault) => (None, Some(fault)),
-    };
-    let last = stream::iter([wire::frame(wire::END_OF_STREAM, &EndOfStream { error })]);
-    let frames = stream::iter(messages).flatten().map(|message| wire::frame(0, &message)).chain(last);
+/// Outside Connect, E2B's errors carry the status as their code.
+pub fn plain_failure(status: StatusCode, message: &str) -> Response {
+    json(status, &serde_json::json!({ "code": status.as_u16(), "message": message }))
+}
+
+/// A Connect stream. It ends at the first failure, and reports even a refusal in its last frame.
+pub fn frames(
+    messages: Result<impl Stream<Item = Result<impl Serialize + 'static, Fault>> + 'static, Fault>,
+) -> Response {
+    let messages = stream::iter([messages]).try_flatten().boxed_local();
+    let frames = stream::unfold(Some(messages), |messages| async move {
+        let mut messages = messages?;
+        Some(match messages.next().await {
+            Some(Ok(message)) => (wire::frame(0, &message), Some(messages)),
+            last => (wire::frame(wire::END_OF_STREAM, &EndOfStream { error: last.and_then(Result::err) }), None),
+        })
+    });
     streamed(wire::STREAMING, frames.map(|bytes| Ok(Frame::data(bytes))).boxed_local())
+}
+
+pub fn with_header(mut response: Response, name: HeaderName, value: impl fmt::Display) -> Response {
+    response.headers_mut().extend(HeaderValue::try_from(value.to_string()).ok().map(|value| (name, value)));
+    response
 }
 
 fn of_type(media: &'static str, mut response: Response) -> Response {

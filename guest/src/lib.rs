@@ -1,9 +1,11 @@
 //! The process inside a sandbox: commands, files and the lease.
 
+mod account;
 mod aside;
 pub mod confine;
 mod files;
 mod http;
+mod interpreter;
 mod lease;
 mod patrols;
 mod port;
@@ -11,6 +13,7 @@ mod process;
 mod reaper;
 mod routes;
 mod server;
+mod tunnel;
 pub mod wire;
 mod workload;
 

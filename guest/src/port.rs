@@ -28,6 +28,14 @@ impl Port {
         }
     }
 
+    /// Returns when something new has arrived, and leaves it for the caller to read to its end.
+    pub async fn stirred(&self) {
+        match self.0.readable().await {
+            Ok(mut guard) => guard.clear_ready(),
+            Err(_) => std::future::pending().await,
+        }
+    }
+
     /// `None` if nothing is waiting.
     pub fn read_now(&self, max_bytes: usize) -> Option<Vec<u8>> {
         self.try_read(max_bytes).ok().filter(|bytes| !bytes.is_empty())

@@ -2,16 +2,17 @@
 
 use std::{convert::Infallible, rc::Rc};
 
+use futures_util::{Stream, stream};
 use hyper::{Method, Request, StatusCode, body::Incoming};
-use serde_json::json;
 
 use crate::{
-    aside,
+    account, aside,
     files::{self, Form},
-    http::{self, Response, json, read_json},
-    process,
+    http::{self, Response, json, read_frame, read_json},
+    interpreter, process,
     server::Sandbox,
-    wire::{Code, Empty, Fault, route},
+    tunnel,
+    wire::{Code, Empty, Fault, WatchEvent, route},
 };
 
 pub async fn answer(sandbox: Rc<Sandbox>, request: Request<Incoming>) -> Result<Response, Infallible> {
@@ -19,17 +20,33 @@ pub async fn answer(sandbox: Rc<Sandbox>, request: Request<Incoming>) -> Result<
     Ok(match (request.method(), request.uri().path()) {
         (&Method::GET, route::HEALTH) => http::empty(StatusCode::NO_CONTENT),
         (&Method::GET, route::FILES | route::ARCHIVE) => {
-            files::download(&sandbox.places, form, &request).await.unwrap_or_else(plain_failure)
+            plain(files::download(&sandbox.places, form, &request.into_parts().0).await)
         }
         (&Method::POST, route::FILES | route::ARCHIVE) => {
             let uploaded = files::upload(&sandbox.places, form, request).await;
             sandbox.patrols.request();
-            uploaded.unwrap_or_else(plain_failure)
+            plain(uploaded)
         }
+        (&Method::GET, route::TUNNEL) => plain(tunnel::open(&*sandbox.workload, request).await),
         (&Method::POST, route::START) => http::frames(process::start(&sandbox, request).await),
         (&Method::POST, route::CONNECT) => http::frames(process::connect(&sandbox, request).await),
+        (&Method::POST, route::STREAM_INPUT) => {
+            http::frames(Ok(stream::iter([process::stream_input(&sandbox.commands, request.into_body()).await])))
+        }
+        (&Method::POST, route::WATCH_DIR) => http::frames(watch(&sandbox, request).await),
+        (_, path) if route::is_interpreters(path) => plain(interpreter::answer(&sandbox, request).await),
         _ => unary(&sandbox, request).await.unwrap_or_else(|fault| json(fault.code.status(), &fault)),
     })
+}
+
+async fn watch(
+    sandbox: &Sandbox,
+    request: Request<Incoming>,
+) -> Result<impl Stream<Item = Result<WatchEvent, Fault>> + use<>, Fault> {
+    let (head, body) = request.into_parts();
+    let request = read_frame(body).await?;
+    account::check(&head)?;
+    files::watch(&sandbox.places, request, http::keepalive(&head.headers)).await
 }
 
 async fn unary(sandbox: &Sandbox, request: Request<Incoming>) -> Result<Response, Fault> {
@@ -39,7 +56,8 @@ async fn unary(sandbox: &Sandbox, request: Request<Incoming>) -> Result<Response
     if head.method != Method::POST {
         return Err(unknown());
     }
-    let Sandbox { places, lease, commands, .. } = sandbox;
+    account::check(&head)?;
+    let Sandbox { places, lease, commands, watchers, .. } = sandbox;
     let done = |()| ok(Empty {});
     match head.uri.path() {
         route::LIST => Ok(ok(commands.list())),
@@ -55,6 +73,9 @@ async fn unary(sandbox: &Sandbox, request: Request<Incoming>) -> Result<Response
         route::MAKE_DIR => files::make_dir(places, read_json(body).await?).await.map(ok),
         route::MOVE => files::rename(places, read_json(body).await?).await.map(ok),
         route::REMOVE => files::remove(places, read_json(body).await?).await.map(done),
+        route::CREATE_WATCHER => watchers.create(places, read_json(body).await?).await.map(ok),
+        route::GET_WATCHER_EVENTS => watchers.events(read_json(body).await?).await.map(ok),
+        route::REMOVE_WATCHER => watchers.remove(read_json(body).await?).map(done),
         route::READ => Ok(ok(lease.reading())),
         route::LEASE => {
             lease.grant(read_json(body).await?).map_err(|cause| failed("freeze or thaw", &cause))?;
@@ -76,9 +97,8 @@ fn ok(message: impl serde::Serialize) -> Response {
     json(StatusCode::OK, &message)
 }
 
-/// Outside Connect, E2B's errors carry the status as their code.
-fn plain_failure(Fault { code, message }: Fault) -> Response {
-    json(code.status(), &json!({ "code": code.status().as_u16(), "message": message }))
+fn plain(answer: Result<Response, Fault>) -> Response {
+    answer.unwrap_or_else(|fault| http::plain_failure(fault.code.status(), &fault.message))
 }
 
 fn failed(verb: &str, cause: &std::io::Error) -> Fault {

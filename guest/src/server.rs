@@ -12,7 +12,8 @@ use tokio::{
 
 use crate::{
     Workload,
-    files::Places,
+    files::{Places, Watchers},
+    interpreter::Contexts,
     lease::Lease,
     patrols::Patrols,
     process::{Commands, Launcher},
@@ -20,7 +21,7 @@ use crate::{
     routes,
 };
 
-const MAX_BUFFER_BYTES: usize = 128 << 10;
+const MAX_BUFFER_BYTES: usize = 256 << 10;
 
 pub struct Setup {
     pub listener: UnixListener,
@@ -40,6 +41,8 @@ pub(crate) struct Sandbox {
     pub patrols: Patrols,
     pub launcher: Launcher,
     pub commands: Commands,
+    pub watchers: Watchers,
+    pub contexts: Contexts,
 }
 
 /// Serves until the process is killed. It takes over the process, and reaps every child of it.
@@ -56,6 +59,8 @@ pub fn serve(setup: Setup) -> io::Result<()> {
             patrols: Patrols::default(),
             launcher: Launcher::new(setup.env),
             commands: Commands::default(),
+            watchers: Watchers::default(),
+            contexts: Contexts::default(),
             workload,
         });
         tokio::select! {
@@ -102,7 +107,7 @@ async fn converse(stream: UnixStream, sandbox: Rc<Sandbox>) {
     let mut http = http1::Builder::new();
     http.max_buf_size(MAX_BUFFER_BYTES).auto_date_header(false);
     // A connection that breaks concerns only its client.
-    let _ = http.serve_connection(TokioIo::new(stream), service).await;
+    let _ = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
     #[cfg(target_env = "gnu")]
     // SAFETY: it only returns free memory to the kernel.
     unsafe {

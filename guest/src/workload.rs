@@ -23,6 +23,11 @@ pub trait Workload: Send + Sync + 'static {
     /// Reaches every process, also while they fork as fast as they can.
     fn signal_all(&self, signal: Signal) -> io::Result<()>;
 
+    /// Whether the guest's loopback is the sandbox's alone, and not the host's.
+    fn has_own_network(&self) -> bool {
+        false
+    }
+
     /// How many processes the kernel has killed for want of memory.
     fn oom_kills(&self) -> u64;
 

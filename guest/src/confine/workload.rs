@@ -154,6 +154,10 @@ impl Workload for Processes {
         held.and(sent)
     }
 
+    fn has_own_network(&self) -> bool {
+        self.confined
+    }
+
     fn oom_kills(&self) -> u64 {
         self.controls.memory.as_ref().map_or(0, |memory| memory.oom_kills())
     }

@@ -5,7 +5,7 @@ use std::{io, path::Path};
 use rustix::fs::{AtFlags, FileType, Mode, Stat, fchmod, unlinkat};
 
 use super::{
-    Places, invalid, job, name_of,
+    Places, invalid, job, metadata, name_of,
     spot::{Folder, MAX_DEPTH, Spot, kind},
 };
 use crate::wire::{self, Entries, Entry, Fault, Found, PathRequest};
@@ -51,6 +51,16 @@ pub async fn remove(places: &Places, PathRequest { path, .. }: PathRequest) -> R
     .await
 }
 
+/// Returns what clients call it.
+pub async fn require_workdir(places: &Places, path: &str) -> Result<String, Fault> {
+    let opened = on_path(places, "work in", path, |path, shown| match Folder::open(path) {
+        // A command can reach some folders that the guest will not open.
+        Err(cause) if cause.kind() != io::ErrorKind::PermissionDenied => Err(invalid(cause)),
+        _ => Ok(shown.display().to_string()),
+    });
+    opened.await
+}
+
 /// Refuses the spellings by which a slip would hit a whole folder.
 fn named(path: &str) -> Result<&str, Fault> {
     match Path::new(path).file_name() {
@@ -60,7 +70,7 @@ fn named(path: &str) -> Result<&str, Fault> {
 }
 
 /// `work` gets where the path is, and what clients call it.
-async fn on_path<T: Send + 'static>(
+pub(super) async fn on_path<T: Send + 'static>(
     places: &Places,
     verb: &str,
     path: &str,
@@ -107,16 +117,19 @@ fn unless_gone(result: io::Result<()>) -> io::Result<()> {
     result.or_else(|cause| if cause.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(cause) })
 }
 
-fn found(spot: &Spot, shown: &Path) -> io::Result<Found> {
+pub(super) fn found(spot: &Spot, shown: &Path) -> io::Result<Found> {
     Ok(Found { entry: describe(spot, &spot.stat()?, shown) })
 }
 
 fn describe(spot: &Spot, stat: &Stat, shown: &Path) -> Entry {
-    let (r#type, letter) = match kind(stat) {
+    let classify = |stat: &Stat| match kind(stat) {
         FileType::Directory => (wire::FileType::Directory, 'd'),
         FileType::Symlink => (wire::FileType::Symlink, 'L'),
         _ => (wire::FileType::File, '-'),
     };
+    let (own_type, letter) = classify(stat);
+    let is_symlink = own_type == wire::FileType::Symlink;
+    let target = is_symlink.then(|| spot.clone().followed()?.stat()).and_then(Result::ok);
     let bits =
         "rwxrwxrwx".char_indices().map(|(index, bit)| if stat.st_mode & (0o400 >> index) == 0 { '-' } else { bit });
     let account = |id: u32, own: u32| match id {
@@ -127,7 +140,7 @@ fn describe(spot: &Spot, stat: &Stat, shown: &Path) -> Entry {
     let modified = jiff::Timestamp::new(stat.st_mtime, stat.st_mtime_nsec.try_into().unwrap_or_default());
     Entry {
         name: name_of(shown),
-        r#type,
+        r#type: target.map_or(own_type, |target| classify(&target).0),
         path: shown.display().to_string(),
         size: stat.st_size.to_string(),
         mode: stat.st_mode & 0o777,
@@ -136,5 +149,7 @@ fn describe(spot: &Spot, stat: &Stat, shown: &Path) -> Entry {
         group: account(stat.st_gid, rustix::process::getgid().as_raw()),
         modified_time: modified.unwrap_or_default().to_string(),
         symlink_target: spot.link_target().ok().map(|target| target.display().to_string()),
+        is_symlink,
+        metadata: metadata::read(spot),
     }
 }

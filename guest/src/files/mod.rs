@@ -1,10 +1,16 @@
 //! The calls that read and write the sandbox's files. They work while it is frozen.
 
+mod changes;
+mod download;
 mod manage;
+mod metadata;
+mod multipart;
 mod pack;
+mod source;
 mod spot;
-mod transfer;
 mod unpack;
+mod upload;
+mod watch;
 
 use std::{
     fmt, io,
@@ -17,11 +23,22 @@ use crate::{
     aside,
     wire::{Code, Fault},
 };
-pub use manage::{list, make_dir, remove, rename, stat};
-pub use transfer::{Form, download, upload};
+pub use download::download;
+pub use manage::{list, make_dir, remove, rename, require_workdir, stat};
+pub use upload::upload;
+pub use watch::{Watchers, watch};
 
 const HOME: &str = "/home/user";
 const MAX_JOBS: usize = 256;
+const CHUNK_BYTES: usize = 128 << 10;
+const CHUNKS_IN_FLIGHT: usize = 4;
+
+/// What the body of a transfer is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    File,
+    Archive,
+}
 
 #[derive(Clone)]
 pub struct Places {
@@ -40,7 +57,7 @@ impl Places {
     }
 
     /// What clients call a resolved path.
-    fn show(&self, path: &Path) -> String {
+    pub fn show(&self, path: &Path) -> String {
         let path = path.strip_prefix(&self.home).map_or_else(|_| path.to_owned(), |rest| Path::new(HOME).join(rest));
         path.components().collect::<PathBuf>().display().to_string()
     }

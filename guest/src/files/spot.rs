@@ -8,7 +8,7 @@ use std::{
     fs::File,
     io,
     os::{
-        fd::{AsFd, OwnedFd},
+        fd::{AsFd, AsRawFd, OwnedFd},
         unix::ffi::{OsStrExt, OsStringExt},
     },
     path::{Component, Path, PathBuf},
@@ -35,6 +35,26 @@ pub struct Folder(Rc<OwnedFd>);
 pub struct Spot {
     pub folder: Folder,
     pub name: OsString,
+}
+
+/// What a file that is still being written will be. Its name says so, for those who watch the folder.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Draft {
+    New,
+    Replacement,
+}
+
+impl Draft {
+    pub fn named(name: &OsStr) -> Option<Self> {
+        [Self::New, Self::Replacement].into_iter().find(|draft| name.as_bytes().starts_with(draft.prefix().as_bytes()))
+    }
+
+    fn prefix(self) -> &'static str {
+        match self {
+            Self::New => ".godel-upload-",
+            Self::Replacement => ".godel-update-",
+        }
+    }
 }
 
 fn open(from: impl AsFd, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
@@ -103,6 +123,11 @@ impl Folder {
 
     fn open_from(from: impl AsFd, path: &Path, flags: OFlags) -> io::Result<Self> {
         Ok(Self(Rc::new(open(from, path, flags | OFlags::DIRECTORY)?)))
+    }
+
+    /// A path to this very folder, for the system calls that take no descriptor.
+    pub fn handle(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
     }
 
     pub fn spot(&self, name: impl Into<OsString>) -> Spot {
@@ -191,8 +216,9 @@ impl Spot {
     /// Makes something under another name, and puts it here only once it is whole.
     pub fn replace(&self, make: impl FnOnce(&Self) -> io::Result<()>) -> io::Result<()> {
         static DRAFTS: AtomicU64 = AtomicU64::new(0);
+        let prefix = if self.stat().is_ok() { Draft::Replacement } else { Draft::New }.prefix();
         let draft = loop {
-            let draft = self.folder.spot(format!(".godel-upload-{}", DRAFTS.fetch_add(1, Ordering::Relaxed)));
+            let draft = self.folder.spot(format!("{prefix}{}", DRAFTS.fetch_add(1, Ordering::Relaxed)));
             if draft.stat_if_any()?.is_none() {
                 break draft;
             }

@@ -13,7 +13,6 @@ use tar::{Archive, Entry, EntryType, Header};
 use super::{
     at, invalid,
     spot::{self, Folder, MAX_DEPTH, Spot},
-    transfer::copy_to,
 };
 
 /// An entry's long names and attributes are read into memory.
@@ -183,4 +182,10 @@ impl<R: Read> Read for Guarded<'_, R> {
         self.allowance.set(left.ok_or_else(|| invalid("an entry's name or attributes are too long"))?);
         Ok(count)
     }
+}
+
+fn copy_to(file: &std::fs::File, content: &mut impl Read) -> io::Result<()> {
+    let mut file = io::BufWriter::with_capacity(super::CHUNK_BYTES, file);
+    io::copy(content, &mut file)?;
+    io::Write::flush(&mut file)
 }

@@ -1,6 +1,6 @@
 //! One command: what its supervisor and its clients share.
 
-use std::{collections::BTreeMap, rc::Rc};
+use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
 use rustix::{
     process::{Pid, Signal, kill_process, kill_process_group},
@@ -13,9 +13,15 @@ use super::{
     window::{Channel, Window},
 };
 use crate::{
+    patrols::sleep_if,
     port::Port,
     wire::{self, Delivery, Exit, Fault, Size},
 };
+
+/// How much of a command's last output one of E2B's clients gets when it connects.
+const REPLAY_BYTES: u64 = 256 << 10;
+/// How long such a client may hold a command up without reading.
+const STALL_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Command {
     pub tag: Option<String>,
@@ -35,7 +41,11 @@ pub struct State {
     pub exit: Option<Exit>,
     pub delivery: Delivery,
     pub window: Window,
-    /// How far each watcher has read.
+    /// Whether the window keeps the last output for clients who are yet to come.
+    pub replays: bool,
+    /// The furthest that any watcher has read.
+    pub sent: u64,
+    /// How far each watcher has read. One that has been left behind is at the very end.
     pub cursors: BTreeMap<u64, u64>,
     /// The terminal's size, if it has one.
     pub size: Option<Size>,
@@ -63,6 +73,15 @@ impl State {
         self.delivery == Delivery::Tethered && self.cursors.is_empty()
     }
 
+    /// The output that stays for clients who are yet to come.
+    pub fn replay(&self) -> Window {
+        self.window.since(self.replay_start())
+    }
+
+    fn replay_start(&self) -> u64 {
+        self.window.end().saturating_sub(if self.replays { REPLAY_BYTES } else { 0 })
+    }
+
     pub fn check_offset(&self, offset: u64) -> Result<(), Fault> {
         match self.window.end() {
             end if offset > end => Err(Fault::invalid(format_args!("offset {offset} is past the output's end, {end}"))),
@@ -74,7 +93,8 @@ impl State {
 impl Command {
     pub fn new(start: wire::Start) -> Self {
         let delivery = start.godel.unwrap_or_default().delivery;
-        let state = State { delivery, size: start.pty.map(|pty| pty.size), ..State::default() };
+        let state =
+            State { delivery, size: start.pty.map(|pty| pty.size), replays: start.godel.is_none(), ..State::default() };
         // E2B's terminals always take input.
         let wants_input = start.stdin != Some(false) || (start.pty.is_some() && start.godel.is_none());
         Self { config: start.process, wants_input, ..Self::in_state(start.tag, state) }
@@ -94,13 +114,29 @@ impl Command {
         self.state.send_modify(|state| {
             change(state);
             if state.delivery != Delivery::Held {
-                state.window.drop_before(state.cursors.values().copied().min().unwrap_or(u64::MAX));
+                state.window.drop_before(state.cursors.values().copied().fold(state.replay_start(), u64::min));
             }
         });
     }
 
     pub async fn until(&self, holds: impl FnMut(&State) -> bool) {
         let _ = self.state.subscribe().wait_for(holds).await;
+    }
+
+    /// Returns when the window takes more output. One of E2B's commands does not wait for ever,
+    /// because its SDKs leave the stream of a background command open and unread.
+    pub async fn make_room(&self) {
+        while self.state().window.is_full() {
+            let (start, patience) = (self.state().window.start(), self.state().replays.then_some(STALL_PATIENCE));
+            let leave_behind = |state: &mut State| {
+                state.cursors.values_mut().filter(|cursor| **cursor <= start).for_each(|cursor| *cursor = u64::MAX);
+            };
+            tokio::select! {
+                biased;
+                () = self.until(|state| state.window.start() > start) => {}
+                () = sleep_if(patience) => self.change(leave_behind),
+            }
+        }
     }
 
     pub fn has_ended(&self) -> bool {

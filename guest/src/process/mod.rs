@@ -3,6 +3,7 @@
 mod command;
 mod exec;
 mod exit;
+mod input;
 mod launch;
 mod supervise;
 mod table;
@@ -10,45 +11,58 @@ mod tree;
 mod watcher;
 mod window;
 
-use std::{rc::Rc, time::Duration};
+use std::{future, rc::Rc, time::Duration};
 
-use futures_util::Stream;
-use hyper::{HeaderMap, Request, body::Incoming};
+use futures_util::{Stream, StreamExt, stream};
+use hyper::{Request, body::Incoming};
 use rustix::process::Signal;
 
 use crate::{
-    http::{header, read_frame},
+    account, files,
+    http::{keepalive, number, read_frame},
     lease::Phase,
     server::Sandbox,
-    wire::{self, Base64, Code, Delivery, Fault, Input, NamedSignal, Select, Selector, Streamed},
+    wire::{self, Code, Delivery, Fault, NamedSignal, Reason, Select, Selector, Streamed},
 };
-use command::{Command, Reach};
+pub use command::{Command, Reach};
+pub use input::{close_stdin, send_input, stream_input};
 pub use launch::Launcher;
 pub use table::Commands;
-use watcher::Watcher;
+pub use watcher::Watcher;
 
 const MAX_TAG_BYTES: usize = 256;
 
 pub async fn start(
     sandbox: &Rc<Sandbox>,
     request: Request<Incoming>,
-) -> Result<impl Stream<Item = Streamed> + use<>, Fault> {
+) -> Result<impl Stream<Item = Result<Streamed, Fault>> + use<>, Fault> {
     let (head, body) = request.into_parts();
     let start: wire::Start = read_frame(body).await?;
+    account::check(&head)?;
     let options = start.godel;
-    let known = start.tag.clone().and_then(|tag| sandbox.commands.find(&Selector::Tag(tag)).ok());
-    let command = match known {
-        Some(command) => command,
-        None => {
-            admit(sandbox, &start)?;
-            let timeout = options.map_or(number(&head.headers, "connect-timeout-ms"), |given| given.timeout_millis);
-            let command = sandbox.commands.add(Command::new(start))?;
-            let timeout = timeout.map(Duration::from_millis);
-            tokio::task::spawn_local(supervise::supervise(sandbox.clone(), command.clone(), timeout));
-            command
-        }
+    if let (Some(cwd), None) = (&start.process.cwd, options) {
+        files::require_workdir(&sandbox.places, cwd).await?;
+    }
+    let timeout = options.map_or(number(&head.headers, "connect-timeout-ms"), |given| given.timeout_millis);
+    let command = match start.tag.clone().and_then(|tag| sandbox.commands.find(&Selector::Tag(tag)).ok()) {
+        Some(known) => known,
+        None => run(sandbox, start, timeout.map(Duration::from_millis))?,
     };
-    Ok(Watcher::attach(command, options.map(|given| given.from_offset))?.events(keepalive(&head.headers)))
+    let watcher = Watcher::attach(command.clone(), options.map(|given| given.from_offset))?;
+    // E2B's timeout is the call's, so it fails the call too.
+    let overdue = stream::once(async move {
+        let exit = command.state().exit.clone().filter(|exit| exit.reason == Reason::Timeout && options.is_none())?;
+        Some(Err(Fault::new(Code::DeadlineExceeded, exit.message?)))
+    });
+    Ok(watcher.events(keepalive(&head.headers)).map(Ok).chain(overdue.filter_map(future::ready)))
+}
+
+/// Nothing happens to the command before the caller next waits.
+pub fn run(sandbox: &Rc<Sandbox>, start: wire::Start, timeout: Option<Duration>) -> Result<Rc<Command>, Fault> {
+    admit(sandbox, &start)?;
+    let command = sandbox.commands.add(Command::new(start))?;
+    tokio::task::spawn_local(supervise::supervise(sandbox.clone(), command.clone(), timeout));
+    Ok(command)
 }
 
 fn admit(sandbox: &Sandbox, start: &wire::Start) -> Result<(), Fault> {
@@ -72,19 +86,10 @@ fn admit(sandbox: &Sandbox, start: &wire::Start) -> Result<(), Fault> {
 pub async fn connect(
     sandbox: &Sandbox,
     request: Request<Incoming>,
-) -> Result<impl Stream<Item = Streamed> + use<>, Fault> {
+) -> Result<impl Stream<Item = Result<Streamed, Fault>> + use<>, Fault> {
     let (head, body) = request.into_parts();
     let Select { process } = read_frame(body).await?;
-    Ok(Watcher::attach(sandbox.commands.find(&process)?, None)?.events(keepalive(&head.headers)))
-}
-
-pub async fn send_input(commands: &Commands, request: wire::SendInput) -> Result<(), Fault> {
-    let (Input::Stdin(Base64(bytes)) | Input::Pty(Base64(bytes))) = request.input;
-    commands.find(&request.process)?.feed(request.offset, &bytes, request.eof).await
-}
-
-pub async fn close_stdin(commands: &Commands, Select { process }: Select) -> Result<(), Fault> {
-    commands.find(&process)?.feed(None, &[], true).await
+    Ok(Watcher::attach(sandbox.commands.find(&process)?, None)?.events(keepalive(&head.headers)).map(Ok))
 }
 
 pub fn send_signal(commands: &Commands, wire::SendSignal { process, signal }: wire::SendSignal) -> Result<(), Fault> {
@@ -120,12 +125,4 @@ pub fn release(commands: &Commands, Select { process }: Select) {
         command.release();
         commands.retire(&command);
     }
-}
-
-fn keepalive(headers: &HeaderMap) -> Option<Duration> {
-    number(headers, "keepalive-ping-interval").map(Duration::from_secs)
-}
-
-fn number(headers: &HeaderMap, name: &str) -> Option<u64> {
-    header(headers, name).parse().ok().filter(|number| *number > 0)
 }

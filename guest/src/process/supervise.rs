@@ -98,7 +98,7 @@ async fn attend(
 
 async fn relay(output: &Output, command: &Command) {
     loop {
-        command.until(|state| !state.window.is_full()).await;
+        command.make_room().await;
         let Some(bytes) = output.port.read(READ_BYTES).await else { return };
         command.emit(output.channel, &bytes);
         drop(bytes);

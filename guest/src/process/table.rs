@@ -19,7 +19,9 @@ use crate::{
 
 const MAX_OPEN: usize = 1024;
 const REMEMBERED_TAGGED: usize = 1024;
-const REMEMBERED_UNTAGGED: usize = 32;
+const REMEMBERED_UNTAGGED: usize = 256;
+/// For the last output of all the commands that have ended.
+const REMEMBERED_OUTPUT_BYTES: usize = 512 << 10;
 
 #[derive(Default)]
 pub struct Commands {
@@ -35,7 +37,9 @@ pub struct Commands {
 struct Memory {
     tag: Option<String>,
     pid: Option<Pid>,
-    output_bytes: u64,
+    window: Window,
+    /// A client was attached at its end, and has most likely read all of it.
+    was_watched: bool,
     exit: Exit,
 }
 
@@ -84,14 +88,33 @@ impl Commands {
         if memories.len() == limit {
             memories.pop_front();
         }
-        memories.push_back(Memory { tag: command.tag.clone(), pid: state.pid, output_bytes: state.window.end(), exit });
+        let (window, was_watched) = (state.replay(), !state.cursors.is_empty());
+        memories.push_back(Memory { tag: command.tag.clone(), pid: state.pid, window, was_watched, exit });
+        drop(memories);
+        self.forget_output();
+    }
+
+    /// Down to the limit: first what has been read, and the oldest first.
+    fn forget_output(&self) {
+        let (mut untagged, mut tagged) = (self.untagged.borrow_mut(), self.tagged.borrow_mut());
+        let memories = untagged.iter_mut().chain(tagged.iter_mut());
+        let mut memories: Vec<_> = memories.filter(|memory| memory.window.weight_bytes() > 0).collect();
+        memories.sort_by_key(|memory| !memory.was_watched);
+        let mut total_bytes: usize = memories.iter().map(|memory| memory.window.weight_bytes()).sum();
+        for memory in memories {
+            if total_bytes <= REMEMBERED_OUTPUT_BYTES {
+                return;
+            }
+            total_bytes -= memory.window.weight_bytes();
+            memory.window.drop_before(u64::MAX);
+        }
     }
 }
 
 impl Memory {
     fn revive(&self) -> Rc<Command> {
-        let window = Window::empty_at(self.output_bytes);
-        let state = State { pid: self.pid, is_over: true, exit: Some(self.exit.clone()), window, ..State::default() };
+        let (pid, exit, window) = (self.pid, Some(self.exit.clone()), self.window.clone());
+        let state = State { pid, is_over: true, exit, window, replays: true, ..State::default() };
         Rc::new(Command::in_state(self.tag.clone(), state))
     }
 }

@@ -27,26 +27,28 @@ pub struct Watcher {
 
 #[derive(Clone, Copy)]
 enum Next {
-    Start,
+    Start { offset: u64 },
     Output { offset: u64 },
     Nothing,
 }
 
 impl Watcher {
-    /// A client that names no offset is one of E2B's, and sees only what comes from now on.
+    /// A client that names no offset is one of E2B's. Its SDK makes a command's result of this
+    /// stream alone, so the output begins as early as it can. A terminal's begins with what nobody
+    /// was sent, because a screen would show the rest twice.
     pub fn attach(command: Rc<Command>, from_offset: Option<u64>) -> Result<Self, Fault> {
-        let offset = from_offset.unwrap_or(command.state().window.end());
+        let offset = from_offset.unwrap_or(if command.state().size.is_some() { command.state().sent } else { 0 });
         command.state().check_offset(offset)?;
         let id = command.state().cursors.last_key_value().map_or(0, |(last, _)| last + 1);
         command.change(|state| _ = state.cursors.insert(id, offset));
-        Ok(Self { command, id, extended: from_offset.is_some(), next: Next::Start })
+        Ok(Self { command, id, extended: from_offset.is_some(), next: Next::Start { offset } })
     }
 
     pub fn events(self, keepalive: Option<Duration>) -> impl Stream<Item = Streamed> {
         let greeting = self.extended.then_some(Event::Keepalive {});
         let events = stream::unfold(self, move |mut watcher| async move {
             // E2B's clients need the start to come first.
-            let keepalive = keepalive.filter(|_| !matches!(watcher.next, Next::Start));
+            let keepalive = keepalive.filter(|_| !matches!(watcher.next, Next::Start { .. }));
             let event = tokio::select! {
                 event = watcher.next_event() => event?,
                 () = sleep_if(keepalive) => Event::Keepalive {},
@@ -56,24 +58,40 @@ impl Watcher {
         stream::iter(greeting).chain(events).map(|event| Streamed { event })
     }
 
-    async fn next_event(&mut self) -> Option<Event> {
+    pub async fn next_event(&mut self) -> Option<Event> {
         match self.next {
-            Next::Start => {
+            Next::Start { offset } => {
                 self.command.until(|state| state.pid.is_some() || state.exit.is_some()).await;
-                let state = self.command.state();
-                self.next = Next::Output { offset: state.cursors[&self.id] };
-                Some(Event::Start { pid: state.pid.map_or(0, |pid| pid.as_raw_pid()) })
+                self.next = Next::Output { offset };
+                Some(Event::Start { pid: self.command.state().pid.map_or(0, |pid| pid.as_raw_pid()) })
             }
             Next::Output { offset } => {
                 let has_news = |state: &State| state.window.end() > offset.max(state.window.start());
                 self.command.until(|state| has_news(state) || state.exit.is_some()).await;
-                self.take_output(offset).map(Event::Data).or_else(|| {
+                self.admit_gap(offset).or_else(|| self.take_output(offset)).map(Event::Data).or_else(|| {
                     self.next = Next::Nothing;
                     self.command.state().exit.clone().map(|exit| Event::End(self.end(exit)))
                 })
             }
             Next::Nothing => None,
         }
+    }
+
+    /// E2B's events have no offsets to show that output is missing.
+    fn admit_gap(&mut self, offset: u64) -> Option<Data> {
+        let start = self.command.state().window.start();
+        let missed = start.checked_sub(offset).filter(|missed| *missed > 0 && !self.extended)?;
+        self.advance(start);
+        let notice = format!("godel: {missed} bytes of output were dropped before they were read\n");
+        Some(Data { stderr: Some(Base64(notice.into())), ..Data::default() })
+    }
+
+    fn advance(&mut self, offset: u64) {
+        self.command.change(|state| {
+            state.cursors.insert(self.id, offset);
+            state.sent = state.sent.max(offset);
+        });
+        self.next = Next::Output { offset };
     }
 
     fn take_output(&mut self, offset: u64) -> Option<Data> {
@@ -85,8 +103,7 @@ impl Watcher {
         let offset = self.extended.then_some(offset);
         let data = Data { stdout: on(Channel::Stdout), stderr: on(Channel::Stderr), pty: on(Channel::Pty), offset };
         drop(state);
-        self.command.change(|state| _ = state.cursors.insert(self.id, end));
-        self.next = Next::Output { offset: end };
+        self.advance(end);
         Some(data)
     }
 

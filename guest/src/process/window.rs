@@ -12,7 +12,7 @@ pub enum Channel {
     Pty,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Window {
     /// The offset of the first byte.
     start: u64,
@@ -34,6 +34,11 @@ impl Window {
         self.start + self.bytes.len() as u64
     }
 
+    /// What it takes in memory.
+    pub fn weight_bytes(&self) -> usize {
+        self.bytes.len() + self.runs.len() * size_of::<(u64, Channel)>()
+    }
+
     pub fn is_full(&self) -> bool {
         self.bytes.len() >= FULL_BYTES
     }
@@ -51,6 +56,13 @@ impl Window {
         let index = self.index(offset);
         let rest = if index < front.len() { &front[index..] } else { &back[index - front.len()..] };
         Some((channel, &rest[..rest.len().min(self.index(end) - index).min(max_bytes)]))
+    }
+
+    /// A copy that takes no more room than it needs.
+    pub fn since(&self, offset: u64) -> Self {
+        let start = offset.clamp(self.start, self.end());
+        let runs = self.runs.iter().filter(|run| run.0 > start).copied().collect();
+        Self { start, bytes: self.bytes.range(self.index(start)..).copied().collect(), runs }
     }
 
     pub fn drop_before(&mut self, offset: u64) {

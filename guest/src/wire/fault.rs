@@ -17,23 +17,27 @@ pub struct Fault {
 #[serde(rename_all = "snake_case")]
 pub enum Code {
     InvalidArgument,
+    /// The sandbox has no such user.
+    Unauthenticated,
     PermissionDenied,
     NotFound,
     AlreadyExists,
-    /// The sandbox is stopping.
+    /// The sandbox is stopping, or the command takes no input.
     FailedPrecondition,
     /// The sandbox's disk is full.
     ResourceExhausted,
     Unimplemented,
     /// Too much is going on at once.
     Unavailable,
+    DeadlineExceeded,
     #[serde(other)]
     Internal,
 }
 
 impl Code {
-    const STATUSES: [(Self, StatusCode); 8] = [
+    const STATUSES: [(Self, StatusCode); 10] = [
         (Self::InvalidArgument, StatusCode::BAD_REQUEST),
+        (Self::Unauthenticated, StatusCode::UNAUTHORIZED),
         (Self::PermissionDenied, StatusCode::FORBIDDEN),
         (Self::NotFound, StatusCode::NOT_FOUND),
         (Self::AlreadyExists, StatusCode::CONFLICT),
@@ -41,6 +45,7 @@ impl Code {
         (Self::ResourceExhausted, StatusCode::INSUFFICIENT_STORAGE),
         (Self::Unimplemented, StatusCode::NOT_IMPLEMENTED),
         (Self::Unavailable, StatusCode::SERVICE_UNAVAILABLE),
+        (Self::DeadlineExceeded, StatusCode::GATEWAY_TIMEOUT),
     ];
 
     pub fn status(self) -> StatusCode {

@@ -1,5 +1,7 @@
 //! The messages of `filesystem.Filesystem` and `/files`.
 
+use std::{collections::BTreeMap, ops::Not};
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -31,6 +33,7 @@ pub struct Entries {
 #[serde(rename_all = "camelCase")]
 pub struct Entry {
     pub name: String,
+    /// Of a link's target, if that exists.
     pub r#type: FileType,
     pub path: String,
     /// In decimal, as protobuf writes 64 bits.
@@ -44,6 +47,10 @@ pub struct Entry {
     pub modified_time: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub symlink_target: Option<String>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_symlink: bool,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub metadata: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,4 +69,57 @@ pub struct Uploaded {
     pub name: String,
     pub r#type: String,
     pub path: String,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub metadata: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WatchRequest {
+    pub path: String,
+    pub recursive: bool,
+    pub include_entry: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum WatchEvent {
+    Start {},
+    Filesystem(Change),
+    Keepalive {},
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WatcherId {
+    pub watcher_id: String,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ChangeList {
+    pub events: Vec<Change>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Change {
+    /// The path from the watched folder.
+    pub name: String,
+    pub r#type: ChangeType,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub entry: Option<Box<Entry>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum ChangeType {
+    #[serde(rename = "EVENT_TYPE_CREATE")]
+    Create,
+    #[serde(rename = "EVENT_TYPE_WRITE")]
+    Write,
+    #[serde(rename = "EVENT_TYPE_REMOVE")]
+    Remove,
+    /// The old name. The new one is created.
+    #[serde(rename = "EVENT_TYPE_RENAME")]
+    Rename,
+    #[serde(rename = "EVENT_TYPE_CHMOD")]
+    Chmod,
 }

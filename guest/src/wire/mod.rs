@@ -6,16 +6,21 @@
 mod fault;
 mod filesystem;
 mod frame;
+mod interpreter;
 mod process;
 
 use serde::{Deserialize, Serialize};
 
 pub use fault::{Code, Fault};
-pub use filesystem::{Entries, Entry, FileType, Found, Move, PathRequest, Uploaded};
+pub use filesystem::{
+    Change, ChangeList, ChangeType, Entries, Entry, FileType, Found, Move, PathRequest, Uploaded, WatchEvent,
+    WatchRequest, WatcherId,
+};
 pub use frame::{Base64, END_OF_STREAM, EndOfStream, Frame, frame};
+pub use interpreter::{ContextInfo, Execute, NewContext};
 pub use process::{
-    Acknowledge, Config, Data, Delivery, End, Event, Exit, Input, Listed, Listing, NamedSignal, Options, Pty, Reason,
-    Select, Selector, SendInput, SendSignal, Signal, Size, Start, Streamed, Update,
+    Acknowledge, Config, Data, Delivery, End, Event, Exit, Input, InputEvent, Listed, Listing, NamedSignal, Options,
+    Pty, Reason, Select, Selector, SendInput, SendSignal, Signal, Size, Start, Streamed, Update,
 };
 
 pub mod route {
@@ -23,6 +28,7 @@ pub mod route {
     pub const CONNECT: &str = "/process.Process/Connect";
     pub const LIST: &str = "/process.Process/List";
     pub const SEND_INPUT: &str = "/process.Process/SendInput";
+    pub const STREAM_INPUT: &str = "/process.Process/StreamInput";
     pub const CLOSE_STDIN: &str = "/process.Process/CloseStdin";
     pub const SEND_SIGNAL: &str = "/process.Process/SendSignal";
     pub const UPDATE: &str = "/process.Process/Update";
@@ -32,9 +38,16 @@ pub mod route {
     pub const MAKE_DIR: &str = "/filesystem.Filesystem/MakeDir";
     pub const MOVE: &str = "/filesystem.Filesystem/Move";
     pub const REMOVE: &str = "/filesystem.Filesystem/Remove";
+    pub const WATCH_DIR: &str = "/filesystem.Filesystem/WatchDir";
+    pub const CREATE_WATCHER: &str = "/filesystem.Filesystem/CreateWatcher";
+    pub const GET_WATCHER_EVENTS: &str = "/filesystem.Filesystem/GetWatcherEvents";
+    pub const REMOVE_WATCHER: &str = "/filesystem.Filesystem/RemoveWatcher";
 
     pub const FILES: &str = "/files";
     pub const HEALTH: &str = "/health";
+
+    pub const EXECUTE: &str = "/execute";
+    pub const CONTEXTS: &str = "/contexts";
 
     pub const LEASE: &str = "/godel.Guest/Lease";
     pub const READ: &str = "/godel.Guest/Read";
@@ -43,18 +56,26 @@ pub mod route {
     pub const ACKNOWLEDGE: &str = "/godel.Guest/Acknowledge";
     pub const RELEASE: &str = "/godel.Guest/Release";
     pub const SIGNAL: &str = "/godel.Guest/Signal";
+    /// Upgrades to a TCP connection to `?port=` on the sandbox's loopback.
+    pub const TUNNEL: &str = "/godel.Guest/Tunnel";
     /// Like [`FILES`], but the body is a tar of a file or a folder.
     pub const ARCHIVE: &str = "/archive";
 
     /// Whether a sandbox's own user may call it. The rest are the node's.
     pub fn is_e2bs(path: &str) -> bool {
-        [FILES, HEALTH].contains(&path) || path.starts_with("/process.") || path.starts_with("/filesystem.")
+        let is_rpc = path.starts_with("/process.") || path.starts_with("/filesystem.");
+        is_rpc || [FILES, HEALTH].contains(&path) || is_interpreters(path)
+    }
+
+    pub fn is_interpreters(path: &str) -> bool {
+        path == EXECUTE || path.strip_prefix(CONTEXTS).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 }
 
 pub const UNARY: &str = "application/json";
 pub const STREAMING: &str = "application/connect+json";
 pub const OCTETS: &str = "application/octet-stream";
+pub const TUNNEL_PROTOCOL: &str = "godel-tunnel";
 
 /// Why a download broke off, percent-encoded. A client that does not accept trailers has its
 /// connection cut instead.

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::Base64;
@@ -55,7 +56,7 @@ pub struct Options {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Delivery {
-    /// It runs on, and its output is dropped.
+    /// It runs on, and all but the last of its output is dropped.
     #[default]
     Live,
     /// Its output is kept until it is acknowledged, and its exit until it is released.
@@ -100,6 +101,22 @@ pub struct SendInput {
 pub enum Input {
     Stdin(Base64),
     Pty(Base64),
+}
+
+impl Input {
+    pub fn into_bytes(self) -> Bytes {
+        let (Self::Stdin(Base64(bytes)) | Self::Pty(Base64(bytes))) = self;
+        bytes
+    }
+}
+
+/// One message of a stream of input.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum InputEvent {
+    Start(Select),
+    Data { input: Input },
+    Keepalive {},
 }
 
 /// To the command's first process.

@@ -40,13 +40,13 @@ impl From<Fault> for GuestError {
     fn from(fault: Fault) -> Self {
         let code = match fault.code {
             wire::Code::InvalidArgument => Code::InvalidCommand,
-            wire::Code::PermissionDenied => Code::Forbidden,
+            wire::Code::Unauthenticated | wire::Code::PermissionDenied => Code::Forbidden,
             wire::Code::NotFound => Code::NotFound,
             wire::Code::AlreadyExists | wire::Code::FailedPrecondition => Code::Conflict,
             wire::Code::ResourceExhausted => Code::StorageFull,
             wire::Code::Unimplemented => Code::Unsupported,
             wire::Code::Unavailable => Code::Overloaded,
-            wire::Code::Internal => Code::SandboxFailed,
+            wire::Code::DeadlineExceeded | wire::Code::Internal => Code::SandboxFailed,
         };
         Self::Refused(Error { code, message: clipped(fault.message), retryable: code == Code::Overloaded })
     }

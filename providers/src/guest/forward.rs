@@ -6,11 +6,17 @@ use bytes::Bytes;
 use godel_guest::wire::{self, Fault, route};
 use http_body_util::BodyExt;
 use hyper::{
-    HeaderMap, Request, Response, Uri, Version,
+    HeaderMap, Request, Response, StatusCode, Uri, Version,
     header::{self, HeaderValue},
+    upgrade::{self, Upgraded},
 };
+use hyper_util::rt::TokioIo;
+use tokio::io::copy_bidirectional;
 
-use super::{Body, Guest, GuestError, transport::Answer};
+use super::{
+    Body, Guest, GuestError,
+    transport::{Answer, PATIENCE, exchange, whole, within},
+};
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
@@ -31,6 +37,46 @@ impl Guest {
         drop_hop_headers(response.headers_mut());
         Ok(response.map(Answer::into_body))
     }
+
+    /// Like [`Self::forward`], to an HTTP server on the sandbox's own loopback. If that accepts an
+    /// upgrade, such as to a WebSocket, a task joins the two connections until they close.
+    ///
+    /// It is `not_found` if nothing listens, and `unsupported` if the sandbox shares the host's network.
+    pub async fn forward_to_port<B>(&self, port: u16, mut request: Request<B>) -> Result<Response<Body>, GuestError>
+    where
+        B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        let protocol = request.headers().get(header::UPGRADE).cloned();
+        let client = upgrade::on(&mut request);
+        let mut request = for_next_hop(request);
+        offer_upgrade(request.headers_mut(), protocol);
+        let mut response = exchange(within(PATIENCE, self.tunnel(port)).await?, request).await?;
+
+        let is_upgraded = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        let protocol = response.headers().get(header::UPGRADE).filter(|_| is_upgraded).cloned();
+        drop_hop_headers(response.headers_mut());
+        offer_upgrade(response.headers_mut(), protocol);
+        if is_upgraded {
+            let mut server = TokioIo::new(upgrade::on(&mut response).await.map_err(GuestError::unreachable)?);
+            tokio::spawn(async move {
+                if let Ok(client) = client.await {
+                    let _ = copy_bidirectional(&mut TokioIo::new(client), &mut server).await;
+                }
+            });
+        }
+        Ok(response.map(Answer::into_body))
+    }
+
+    async fn tunnel(&self, port: u16) -> Result<Upgraded, GuestError> {
+        let request = Request::get(format!("{}?port={port}", route::TUNNEL)).header(header::HOST, "sandbox");
+        let mut request = request.body(whole("")).map_err(Fault::invalid)?;
+        offer_upgrade(request.headers_mut(), Some(HeaderValue::from_static(wire::TUNNEL_PROTOCOL)));
+        let mut response = self.address.exchange(request).await?;
+        match response.status() {
+            StatusCode::SWITCHING_PROTOCOLS => upgrade::on(&mut response).await.map_err(GuestError::unreachable),
+            status => Err(response.into_body().refusal(status).await),
+        }
+    }
 }
 
 fn for_next_hop<B>(mut request: Request<B>) -> Request<Body>
@@ -42,6 +88,13 @@ where
     drop_hop_headers(request.headers_mut());
     request.headers_mut().entry(header::HOST).or_insert(HeaderValue::from_static("sandbox"));
     request.map(|body| body.map_err(io::Error::other).boxed_unsync())
+}
+
+fn offer_upgrade(headers: &mut HeaderMap, protocol: Option<HeaderValue>) {
+    if let Some(protocol) = protocol {
+        headers.insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
+        headers.insert(header::UPGRADE, protocol);
+    }
 }
 
 /// Those that describe one connection, and not the message.

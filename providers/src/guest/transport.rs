@@ -11,7 +11,7 @@ use bytes::Bytes;
 use godel_guest::wire::{self, Fault};
 use http_body_util::{BodyExt, Full, Limited, combinators::UnsyncBoxBody};
 use hyper::{
-    Method, Request, Response,
+    Method, Request, Response, StatusCode,
     body::{Frame, Incoming},
     client::conn::http1,
     header,
@@ -70,11 +70,7 @@ impl Address {
             .body(body)
             .map_err(Fault::invalid)?;
         let (head, answer) = self.exchange(request).await?.into_parts();
-        if head.status.is_success() {
-            return Ok(answer);
-        }
-        let Complaint { message } = answer.json().await?;
-        Err(Fault::new(wire::Code::of_status(head.status), message).into())
+        if head.status.is_success() { Ok(answer) } else { Err(answer.refusal(head.status).await) }
     }
 
     /// Returns at the head of any answer.
@@ -121,6 +117,13 @@ impl Answer {
             Limited::new(self.body, MAX_ANSWER_BYTES).collect().await.map_err(GuestError::unreachable)
         });
         serde_json::from_slice(&body.await?.to_bytes()).map_err(GuestError::garbled)
+    }
+
+    pub async fn refusal(self, status: StatusCode) -> GuestError {
+        match self.json().await {
+            Ok(Complaint { message }) => Fault::new(wire::Code::of_status(status), message).into(),
+            Err(garbled) => garbled,
+        }
     }
 
     pub async fn next(&mut self) -> Result<Option<Frame<Bytes>>, GuestError> {

@@ -2,8 +2,10 @@
 
 mod commands;
 mod files;
+mod forwarded;
 mod lease;
 mod protocol;
+mod watching;
 
 use std::{
     fs,

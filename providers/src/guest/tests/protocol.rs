@@ -1,6 +1,7 @@
 //! The guest as E2B's clients see it, and the client before a guest that misbehaves.
 
 use godel_guest::wire::{self, route};
+use http_body_util::BodyExt;
 use hyper::Method;
 use serde_json::{Value, json};
 use tokio::{
@@ -11,7 +12,7 @@ use tokio::{
 use super::*;
 use crate::{Guest, guest::transport::whole};
 
-async fn call(guest: &Guest, route: &str, request: Value) -> Result<Value, GuestError> {
+pub(super) async fn call(guest: &Guest, route: &str, request: Value) -> Result<Value, GuestError> {
     guest.call(route, &request).await
 }
 
@@ -37,15 +38,16 @@ async fn a_plain_start_streams_e2bs_events() {
     let end = json!({ "exitCode": 2, "exited": true, "status": "exit status 2", "error": "exit status 2" });
     let expected = [json!({ "start": { "pid": pid } }), json!({ "data": { "stdout": "aGk=" } }), json!({ "end": end })];
     let [start_event, data, end] = expected.map(|event| json!({ "event": event }));
-    assert_eq!(events, [start_event.clone(), data, end.clone(), json!({})]);
+    assert_eq!(events, [start_event, data, end, json!({})]);
     let connect = |pid: i32| frames(&sandbox, route::CONNECT, "", json!({ "process": { "pid": pid } }));
-    assert_eq!(connect(pid).await, [start_event, end, json!({})]);
+    assert_eq!(connect(pid).await, events);
     assert_eq!(connect(1).await[0]["error"]["code"], "not_found");
 
     let headers = "connect-timeout-ms: 2500\r\nkeepalive-ping-interval: 1\r\n";
     let events = frames(&sandbox, route::START, headers, start("sleep 300")).await;
     assert_eq!(events[1], json!({ "event": { "keepalive": {} } }));
     assert_eq!(events[events.len() - 2]["event"]["end"]["exitCode"], -1);
+    assert_eq!(events[events.len() - 1]["error"]["code"], "deadline_exceeded");
 }
 
 #[tokio::test]
@@ -66,6 +68,67 @@ async fn a_plain_command_runs_on_unwatched_and_is_steered_by_its_pid() {
     assert_eq!(fs::read_to_string(sandbox.home.join("input")).unwrap(), "hi");
     call(guest, route::SEND_SIGNAL, json!({ "process": process, "signal": "SIGNAL_SIGKILL" })).await.unwrap();
     eventually(|| !is_alive(main)).await;
+}
+
+/// The text of one channel.
+fn output(events: &[Value], channel: &str) -> String {
+    let chunks = events.iter().filter_map(|event| serde_json::from_value(event["event"]["data"][channel].clone()).ok());
+    String::from_utf8(chunks.flat_map(|wire::Base64(bytes)| bytes).collect()).unwrap()
+}
+
+#[tokio::test]
+async fn a_stream_that_nobody_reads_does_not_stop_a_plain_command_and_its_end_can_be_fetched_much_later() {
+    let sandbox = TestGuest::running().await;
+    let start = |script| json!({ "process": { "cmd": "sh", "args": ["-c", script] } });
+    let body = whole(wire::frame(0, &start("echo $$ >main; seq 1000000; exit 3")));
+    let unread = sandbox.guest.address.send(Method::POST, route::START, wire::STREAMING, body).await.unwrap();
+    let main = sandbox.pid_from("main").await;
+    eventually(|| !is_alive(main)).await;
+    drop(unread);
+    for _ in 0..40 {
+        frames(&sandbox, route::START, "", start("seq 100")).await;
+    }
+    let events = frames(&sandbox, route::CONNECT, "", json!({ "process": { "pid": main.as_raw_pid() } })).await;
+    let all: String = (1..=1_000_000).map(|number| format!("{number}\n")).collect();
+    let (dropped, kept) = all.split_at(all.len() - (256 << 10));
+    assert!(output(&events, "stdout") == kept);
+    assert!(output(&events, "stderr").starts_with(&format!("godel: {} bytes of output were dropped", dropped.len())));
+    assert_eq!(events[events.len() - 2]["event"]["end"]["exitCode"], 3);
+}
+
+#[tokio::test]
+async fn input_is_streamed_and_refused_where_it_cannot_arrive() {
+    let sandbox = TestGuest::running().await;
+    let guest = &sandbox.guest;
+    for (tag, stdin) in [("open", true), ("shut", false)] {
+        let start = json!({ "process": { "cmd": "sh", "args": ["-c", format!("cat >{tag}; sleep 300")] }, "tag": tag, "stdin": stdin });
+        guest.address.send(Method::POST, route::START, wire::STREAMING, whole(wire::frame(0, &start))).await.unwrap();
+    }
+    let stream = async |tag: &str| {
+        let data = json!({ "data": { "input": { "stdin": "aGk=" } } });
+        let messages =
+            [json!({ "start": { "process": { "tag": tag } } }), data.clone(), json!({ "keepalive": {} }), data];
+        let body = whole(messages.map(|message| wire::frame(0, &message)).concat());
+        let answer = guest.address.send(Method::POST, route::STREAM_INPUT, wire::STREAMING, body).await.unwrap();
+        answer.into_body().collect().await.unwrap().to_bytes()
+    };
+    assert_eq!(stream("open").await, [wire::frame(0, &json!({})), wire::frame(2, &json!({}))].concat());
+    eventually(|| fs::read(sandbox.home.join("open")).is_ok_and(|input| input == b"hihi")).await;
+    assert!(String::from_utf8_lossy(&stream("shut").await).contains("start it with stdin turned on"));
+    call(guest, route::CLOSE_STDIN, json!({ "process": { "tag": "open" } })).await.unwrap();
+    assert!(String::from_utf8_lossy(&stream("open").await).contains("has been closed"));
+}
+
+#[tokio::test]
+async fn a_plain_start_is_refused_a_missing_folder_and_an_unknown_user() {
+    let sandbox = TestGuest::running().await;
+    let refusal = async |headers, cwd| {
+        let start = json!({ "process": { "cmd": "true", "cwd": cwd } });
+        frames(&sandbox, route::START, headers, start).await[0]["error"]["code"].clone()
+    };
+    assert_eq!(refusal("", "nowhere").await, "invalid_argument");
+    assert_eq!(refusal("authorization: Basic Ym9iOg==\r\n", "~").await, "unauthenticated");
+    assert_eq!(refusal("authorization: Basic dXNlcjo=\r\n", "~").await, Value::Null);
 }
 
 #[tokio::test]
@@ -91,7 +154,7 @@ async fn the_filesystem_service_answers_as_e2bs_does() {
     }
     assert_eq!(refusal(on(route::STAT, "a").await).0, Code::NotFound);
     assert_eq!(sandbox.shell("ls").await, "kept\n");
-    assert_eq!(refusal(on("/filesystem.Filesystem/CreateWatcher", ".").await).0, Code::Unsupported);
+    assert_eq!(refusal(on("/filesystem.Filesystem/Chown", ".").await).0, Code::Unsupported);
     sandbox.guest.address.send(Method::GET, route::HEALTH, wire::UNARY, whole("")).await.unwrap();
 }
 
