@@ -73,6 +73,10 @@ pub enum AgentCommand {
     Extend {
         by: Span,
     },
+    SetTimeout {
+        timeout: Span,
+        keep_longer: bool,
+    },
     Stop {
         grace: Option<Span>,
     },

@@ -75,6 +75,9 @@ pub enum AgentEvent {
     /// `deadline` is null while the clock is stopped.
     #[serde(rename = "agent.extended")]
     Extended { by: Span, deadline: Option<Timestamp> },
+    /// It has this much left, which may be less than before. `deadline` is null while the clock is stopped.
+    #[serde(rename = "agent.timeout_set")]
+    TimeoutSet { time_left: Span, deadline: Option<Timestamp> },
     #[serde(rename = "agent.budget_set")]
     BudgetSet { limit: Money },
     /// An incarnation has failed, and the next one follows at `restart_at`.
@@ -218,6 +221,8 @@ impl AgentState {
 words! {
     PauseReason {
         Requested = "requested",
+        /// Its time ran out, and it was asked to pause then.
+        Timeout = "timeout",
         /// No renewal came in time, as when the node is down.
         LeaseExpired = "lease_expired",
         /// Its team's budget has no room. It resumes by itself when there is some.

@@ -38,7 +38,7 @@ pub use money::{Meter, Money, Price, Rate};
 pub use order::{Condition, Enforced, Enforcement, Observation, Order, Placement, Remains, Report, Usage, Want};
 pub use quantity::{Cpu, Size, Span};
 pub use record::{Answer, OwedReply, Record, Reply, ReplyNote};
-pub use spec::{Isolation, Offer, Repo, Resources, Restart, Sealed, Spec};
+pub use spec::{Isolation, Offer, OnTimeout, Repo, Resources, Restart, Sealed, Spec};
 pub use task::{Blob, Branch, Done, Exec, Exit, ExitReason, File, Stdin, Task, Terminal, Work};
 pub use team::{Balance, TeamPatch, TeamSettings};
 pub use text::Invalid;

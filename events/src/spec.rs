@@ -26,6 +26,11 @@ pub struct Spec {
     pub job: Option<Exec>,
     /// Files to keep when it ends.
     pub outputs: Vec<String>,
+    #[serde(default)]
+    pub on_timeout: OnTimeout,
+    /// Its user's own notes. Unlike labels, they may be long, and are not indexed.
+    #[serde(default)]
+    pub metadata: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -70,6 +75,17 @@ words! {
         #[default]
         Never = "never",
         OnFailure = "on-failure",
+    }
+}
+
+words! {
+    /// What happens when an agent's time runs out.
+    #[derive(Default)]
+    OnTimeout {
+        #[default]
+        Stop = "stop",
+        /// It gets its whole timeout again when it is resumed.
+        Pause = "pause",
     }
 }
 

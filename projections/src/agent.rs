@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use godel_events::{
     AgentEvent, AgentId, AgentName, AgentState, Branch, Charge, Cpu, Done, Ended, Ending, Enforcement, File, Isolation,
-    Money, Offer, Period, Principal, Rate, Record, Repo, Restart, Size, Span, Spec, TaskId, TeamName, Timestamp,
-    TreeId, Usage, tree::Seat,
+    Money, Offer, OnTimeout, Period, Principal, Rate, Record, Repo, Restart, Size, Span, Spec, TaskId, TeamName,
+    Timestamp, TreeId, Usage, tree::Seat,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -41,6 +41,7 @@ pub struct AgentView {
     pub disk: Option<Size>,
     pub pids: u32,
     pub labels: BTreeMap<String, String>,
+    pub metadata: BTreeMap<String, String>,
     /// The command that it exists to run, if any.
     pub argv: Option<Vec<String>>,
     pub repo: Option<Repo>,
@@ -62,6 +63,7 @@ pub struct AgentView {
     pub deadline: Option<Timestamp>,
     /// Until it times out. Null after its end.
     pub time_left: Option<Span>,
+    pub on_timeout: OnTimeout,
     pub lease_until: Option<Timestamp>,
     pub exit_code: Option<i32>,
     /// The latest attempt at its own command.
@@ -108,6 +110,7 @@ impl Agent {
             disk: spec.resources.disk,
             pids: spec.resources.pids,
             labels: spec.labels.clone(),
+            metadata: spec.metadata.clone(),
             argv: spec.job.as_ref().map(|job| job.argv.clone()),
             repo: spec.repo.clone(),
             restart: spec.restart,
@@ -122,6 +125,7 @@ impl Agent {
             ended_at: None,
             deadline: None,
             time_left: Some(spec.timeout),
+            on_timeout: spec.on_timeout,
             lease_until: None,
             exit_code: None,
             exec: None,
@@ -155,6 +159,7 @@ impl Agent {
             E::Extended { by, deadline } => {
                 (view.time_left, view.deadline) = (view.time_left.map(|left| left + *by), *deadline);
             }
+            E::TimeoutSet { time_left, deadline } => (view.time_left, view.deadline) = (Some(*time_left), *deadline),
             E::BudgetSet { limit } => view.budget = Some(*limit),
             E::Interrupted { cause, restart_at } => {
                 view.enter(AgentState::Starting);

@@ -7,7 +7,7 @@ use crate::{
     AgentView, HealthBoard, MAX_PAGE, Projections,
     agent::Agent,
     fault::Outcome,
-    sql::{Conditions, Statements},
+    sql::{Conditions, Statements, Text},
 };
 
 const MAX_LABEL_FILTERS: usize = 64;
@@ -45,6 +45,12 @@ impl Projections {
         let health = self.shared.health.clone();
         self.query_in(filter.team.as_ref().map(TeamName::slot), move |db| Ok(views(page(db, &filter)?, &*health, now)))
             .await
+    }
+
+    /// Of every team.
+    pub async fn live_agent_ids(&self) -> Result<Vec<AgentId>, Error> {
+        let sql = "SELECT id FROM agents INDEXED BY live_agents WHERE live";
+        self.query_in(None, |db| Ok(db.rows(sql, [])?.into_iter().map(|(Text(id),)| id).collect())).await
     }
 }
 

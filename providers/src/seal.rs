@@ -1,10 +1,10 @@
-//! What the installation's key is for: hiding environment values, and hashes that betray no secret.
+//! What the installation's key is for: hiding environment values, hashes that betray no secret, and tokens.
 
 use std::{collections::BTreeMap, fmt};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305, aead::Aead};
-use godel_events::{Error, Sealed};
+use godel_events::{AgentId, Error, Sealed};
 
 /// Followed by a nonce and the encrypted JSON object, together in base64url.
 const VERSION: &str = "v1.";
@@ -15,6 +15,7 @@ const FINGERPRINT_DIGITS: usize = 32;
 pub struct Sealer {
     cipher: XChaCha20Poly1305,
     fingerprint_key: [u8; 32],
+    token_key: [u8; 32],
 }
 
 impl Sealer {
@@ -23,6 +24,7 @@ impl Sealer {
         Self {
             cipher: XChaCha20Poly1305::new(&subkey("godel v1 sealed environment").into()),
             fingerprint_key: subkey("godel v1 command fingerprint"),
+            token_key: subkey("godel v1 sandbox access token"),
         }
     }
 
@@ -54,6 +56,10 @@ impl Sealer {
     /// Equal for equal bytes, and of no use for guessing them without the key.
     pub fn fingerprint(&self, bytes: &[u8]) -> String {
         blake3::keyed_hash(&self.fingerprint_key, bytes).to_hex()[..FINGERPRINT_DIGITS].to_owned()
+    }
+
+    pub fn access_token(&self, agent: &AgentId) -> String {
+        blake3::keyed_hash(&self.token_key, agent.as_str().as_bytes()).to_string()
     }
 }
 

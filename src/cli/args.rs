@@ -155,6 +155,8 @@ pub enum Verb {
         #[arg(long, value_name = "ID")]
         tree: Option<TreeId>,
     },
+    /// Print the variables that point E2B's SDKs here: eval "$(godel env)"
+    Env,
     /// Run a node in the foreground
     Serve {
         /// Port 0 picks a free one [default: 127.0.0.1:7420] [env: GODEL_LISTEN]

@@ -5,6 +5,7 @@ mod args;
 mod attach;
 mod copy;
 mod doctor;
+mod env;
 mod history;
 mod input;
 mod launch;
@@ -155,6 +156,7 @@ async fn perform(verb: Verb, session: &Session) -> anyhow::Result<u8> {
         Verb::Events { follow, agent, tree } => history::events(session, agent, tree, follow).await,
         Verb::Node(NodeVerb::Status) => node::status(session).await,
         Verb::Node(NodeVerb::Stop) => node::stop(session).await,
+        Verb::Env => env::env(session).await,
         Verb::Key(verb) => node::key(session, verb).await,
         Verb::Completions { shell } => completions(shell),
         Verb::Schema { message } => print::json(&message.schema()),

@@ -34,6 +34,9 @@ pub async fn stop(session: &Session) -> anyhow::Result<()> {
     let node: Option<NodeInfo> = match session.endpoint()? {
         Endpoint::Remote(link) => Some(link.json(link.request(Method::POST, "/node/stop")).await?),
         Endpoint::Local(local) => {
+            if std::fs::remove_file(local.config.data_dir.env_mark()).is_ok() {
+                print::remark("E2B's SDKs cannot reach it until the next `godel env`");
+            }
             let node = local.probe().await?;
             if let Some(node) = &node {
                 local.stop(node).await?;

@@ -19,7 +19,7 @@ use tokio::{
 use super::print;
 use crate::{
     client::{Local, Startup, binary_id},
-    config::{Config, Flags},
+    config::{Config, DataDir, Flags},
     http::{self, App, Process, Socket},
     node::{AlreadyRunning, Node},
 };
@@ -94,16 +94,19 @@ struct Server {
     unix: Socket,
     tcp: Option<TcpListener>,
     idle_exit: Option<Duration>,
+    data_dir: DataDir,
 }
 
 impl Server {
     async fn start(config: Config, address: Option<SocketAddr>, background: bool) -> anyhow::Result<Self> {
         let (socket, idle_exit) = (config.data_dir.socket(), background.then_some(config.idle_exit.into()));
+        let data_dir = config.data_dir.clone();
         let node = Node::start(config).await?;
         let tcp = match address {
             Some(address) => Some(TcpListener::bind(address).await.with_context(|| {
                 format!("cannot listen on {address}; choose another address with --listen or GODEL_LISTEN")
             })?),
+            None if data_dir.env_mark().exists() => Some(listen_as_before(&data_dir).await?),
             None => None,
         };
         let unix = Socket::bind(&socket).with_context(|| format!("cannot listen on {}", socket.display()))?;
@@ -118,16 +121,22 @@ impl Server {
         if !background && io::stderr().is_terminal() {
             print::remark("`godel key create` makes a key for it; Ctrl-C stops the node and leaves its agents running");
         }
-        Ok(Self { app: App::new(node, Process { url, background, binary: binary_id() }), unix, tcp, idle_exit })
+        Ok(Self {
+            app: App::new(node, Process { url, background, binary: binary_id() }),
+            unix,
+            tcp,
+            idle_exit,
+            data_dir,
+        })
     }
 
     async fn serve(self, signalled: impl Future<Output = ()>) {
-        let Self { app, unix, tcp, idle_exit } = self;
+        let Self { app, unix, tcp, idle_exit, data_dir } = self;
         let reason = async {
             let reason = tokio::select! {
                 () = signalled => "it was signalled",
                 () = app.stopping.cancelled() => "it was asked to",
-                reason = unneeded(&app, &unix, idle_exit) => reason,
+                reason = unneeded(&app, &unix, &data_dir, idle_exit) => reason,
             };
             // While it still serves, so that nothing that it has in hand is dropped.
             app.node.leave().await;
@@ -140,6 +149,20 @@ impl Server {
     }
 }
 
+/// On the same port as the last time if that is free, since users' shells and programs still name it.
+async fn listen_as_before(data_dir: &DataDir) -> anyhow::Result<TcpListener> {
+    let note = data_dir.env_address();
+    if let Some(address) = fs::read_to_string(&note).ok().and_then(|text| text.parse::<SocketAddr>().ok()) {
+        match TcpListener::bind(address).await {
+            Ok(listener) => return Ok(listener),
+            Err(cause) => tracing::warn!("cannot listen on {address} again ({cause}); run `godel env` again"),
+        }
+    }
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on loopback")?;
+    fs::write(&note, listener.local_addr()?.to_string()).with_context(|| format!("cannot write {}", note.display()))?;
+    Ok(listener)
+}
+
 fn reachable_url(bound: SocketAddr) -> String {
     if bound.ip().is_unspecified() {
         return format!("http://{}:{}", rustix::system::uname().nodename().to_string_lossy(), bound.port());
@@ -148,7 +171,7 @@ fn reachable_url(bound: SocketAddr) -> String {
 }
 
 /// Resolves, with the reason, when a background node should exit.
-async fn unneeded(app: &App, unix: &Socket, idle_exit: Option<Duration>) -> &'static str {
+async fn unneeded(app: &App, unix: &Socket, data_dir: &DataDir, idle_exit: Option<Duration>) -> &'static str {
     let Some(idle_exit) = idle_exit else { return std::future::pending().await };
     let tick = (idle_exit / 4).clamp(Duration::from_millis(50), Duration::from_secs(1));
     let mut had_agents = Instant::now();
@@ -158,7 +181,7 @@ async fn unneeded(app: &App, unix: &Socket, idle_exit: Option<Duration>) -> &'st
             return "its data folder or its socket was deleted";
         }
         let asked = Instant::now();
-        if !app.node.is_idle().await {
+        if !app.node.is_idle().await || data_dir.env_mark().exists() {
             had_agents = Instant::now();
             continue;
         }

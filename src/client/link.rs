@@ -46,6 +46,10 @@ impl Link {
         Ok(Self { http: builder.build()?, base, place: url.origin().ascii_serialization(), _socket: None })
     }
 
+    pub fn base(&self) -> &str {
+        &self.base
+    }
+
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.http.request(method, format!("{}{API}{path}", self.base))
     }

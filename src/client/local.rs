@@ -92,7 +92,8 @@ impl Local {
             let digest = if node.process.background { self.config.digest() } else { self.foreground_config().digest() };
             // A cluster's nodes are set up by their operator, and a call without a file asks nothing of them.
             let brings_nothing = !node.status.nodes.is_empty() && self.config_file.is_none();
-            (node.status.config == digest || brings_nothing) && node.process.binary == binary
+            let lacks_port = node.process.url.is_none() && self.config.data_dir.env_mark().exists();
+            (node.status.config == digest || brings_nothing) && node.process.binary == binary && !lacks_port
         };
         let had_other_settings = AtomicBool::new(false);
         let accepts = |node: &NodeInfo| {

@@ -29,6 +29,16 @@ impl DataDir {
         self.0.join("node.log")
     }
 
+    /// Exists from `godel env` until `godel node stop`. Meanwhile a background node listens, and is never idle.
+    pub fn env_mark(&self) -> PathBuf {
+        self.0.join("env.wanted")
+    }
+
+    /// Where a background node last listened for `godel env`.
+    pub fn env_address(&self) -> PathBuf {
+        self.0.join("env.address")
+    }
+
     /// Exists once the folder's history is in Kafka.
     pub fn cluster_mark(&self) -> PathBuf {
         self.0.join("cluster")

@@ -39,7 +39,7 @@ pub fn refusal(error: &Error, body: &impl Serialize) -> Response {
     response
 }
 
-fn status(code: Code) -> StatusCode {
+pub fn status(code: Code) -> StatusCode {
     match code {
         Code::InvalidCommand => StatusCode::BAD_REQUEST,
         Code::Unauthorized => StatusCode::UNAUTHORIZED,

@@ -26,6 +26,8 @@ pub const OPEN_ROUTES: [&str; 2] = ["/healthz", "/readyz"];
 const FOR_DIAGNOSIS: [&str; 2] = ["/metrics", "/api/v1/node"];
 /// Carries the error of a stream that broke off, for clients that sent `TE: trailers`.
 pub const ERROR_TRAILER: HeaderName = HeaderName::from_static("godel-error");
+/// Where E2B's SDKs put the key.
+const E2B_KEY: HeaderName = HeaderName::from_static("x-api-key");
 /// For a revocation that did not come through this API.
 const KEY_CHECK: Duration = Duration::from_secs(10);
 
@@ -58,10 +60,14 @@ pub async fn gate(State(app): State<App>, Extension(peer): Extension<Peer>, requ
         response.headers_mut().remove(header::CONTENT_LENGTH);
     }
     response.headers_mut().extend(proof);
+    count(route, &response, began);
+    response
+}
+
+pub fn count(route: String, response: &Response, began: Instant) {
     let status = response.status().as_str().to_owned();
     metrics::counter!("godel_http_requests_total", "route" => route.clone(), "status" => status).increment(1);
     metrics::histogram!("godel_http_request_seconds", "route" => route).record(began.elapsed());
-    response
 }
 
 async fn admit(
@@ -107,7 +113,7 @@ async fn admit(
     Ok(response.map(|body| supervised(body, dismissal, busy, takes_trailers)))
 }
 
-fn another_node(app: &App, request: &Request) -> Option<Result<Caller, Error>> {
+pub fn another_node(app: &App, request: &Request) -> Option<Result<Caller, Error>> {
     let (credentials, path) = (request.headers().get(header::AUTHORIZATION)?, request.uri().path_and_query()?);
     app.node.peers()?.recognise(credentials, request.method(), path.as_str())
 }
@@ -115,6 +121,7 @@ fn another_node(app: &App, request: &Request) -> Option<Result<Caller, Error>> {
 fn bearer(headers: &HeaderMap) -> Result<String, Error> {
     let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let secret = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, key)| key.trim().into());
+    let secret = secret.or_else(|| Some(headers.get(E2B_KEY)?.to_str().ok()?.into()));
     let fix = "send `Authorization: Bearer KEY`, with a key from `godel key create`";
     secret.ok_or_else(|| Error::new(Code::Unauthorized, format_args!("a key is needed; {fix}")))
 }
@@ -135,7 +142,7 @@ async fn dismissal(app: App, secret: Option<String>, mut key_revoked: watch::Rec
     app.stopping.run_until_cancelled(revocation).await.unwrap_or_else(stopping)
 }
 
-fn stopping() -> Error {
+pub fn stopping() -> Error {
     Error::new(Code::Unavailable, "the node is stopping; try again")
 }
 

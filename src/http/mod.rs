@@ -7,6 +7,7 @@ mod answers;
 mod ask;
 mod commands;
 mod detached;
+mod e2b;
 mod events;
 mod execs;
 mod failure;
@@ -27,6 +28,7 @@ use std::{sync::Arc, time::Duration};
 
 use activity::Activity;
 pub use admin::NodeInfo;
+pub use e2b::domain_of;
 pub use frame::{Frame, Note};
 pub use gate::ERROR_TRAILER;
 pub use relay::PEER_COMMANDS;

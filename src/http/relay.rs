@@ -10,6 +10,7 @@ use axum::{
 };
 use futures_util::{StreamExt, TryStreamExt};
 use godel_events::{Code, Error, Principal, Record, TeamName};
+use godel_projections::AgentView;
 use http_body_util::BodyStream;
 use serde::Deserialize;
 
@@ -19,7 +20,7 @@ use super::{
     failure::{Answer, Failure},
     gate::CaughtUp,
 };
-use crate::node::{Caller, Peers};
+use crate::node::{Caller, Node, Peers};
 
 /// Not part of the public API.
 pub const PEER_COMMANDS: &str = "/internal/v1/commands";
@@ -89,7 +90,12 @@ pub async fn relay(
     pass_on(peers, to_host?, request).await.map_err(Failure)
 }
 
-async fn pass_on(
+/// The agent's host and the way there, unless that is this node.
+pub fn other_host<'a>(node: &'a Node, agent: &'a AgentView) -> Option<(&'a Peers, &'a str)> {
+    node.peers().zip(agent.node.as_deref().filter(|host| *host != node.id()))
+}
+
+pub async fn pass_on(
     peers: &Peers,
     (mut upstream, gone): (reqwest::RequestBuilder, impl Future<Output = Error> + Send + 'static),
     request: Request,

@@ -13,7 +13,7 @@ use super::{
     API, App, admin, agents,
     answers::Octets,
     ask::Ask,
-    commands, events, execs,
+    commands, e2b, events, execs,
     failure::{Answer, Failure},
     files, gate, logs,
     openapi::Api,
@@ -28,6 +28,8 @@ pub fn router(app: App) -> Router {
         .method_not_allowed_fallback(wrong_method)
         .fallback(no_route)
         .layer(middleware::from_fn_with_state(app.clone(), gate::gate))
+        .merge(e2b::control_plane(&app))
+        .layer(middleware::from_fn_with_state(app.clone(), e2b::data_plane))
         .with_state(app)
 }
 

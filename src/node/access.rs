@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
-use godel_events::{AgentName, Code, Error, Principal, Repo, TeamName};
+use godel_events::{AgentId, AgentName, Code, Error, Principal, Repo, TeamName};
 use godel_projections::AgentView;
 use godel_providers::Repos;
 
 use super::{Node, now};
 
 const KEY_PREFIX: &str = "godel_";
+/// Some of E2B's SDKs send no key that starts otherwise.
+const E2B_KEY_PREFIX: &str = "e2b_";
 
 #[derive(Clone, Debug)]
 pub struct Caller {
@@ -55,7 +57,16 @@ pub(super) fn mint_secret() -> String {
 
 /// A secret is 160 random bits, so a fast hash is enough. The prefix is only a label.
 pub(super) fn hash_of(secret: &str) -> String {
-    blake3::hash(secret.trim().trim_start_matches(KEY_PREFIX).as_bytes()).to_string()
+    blake3::hash(without_prefix(secret).as_bytes()).to_string()
+}
+
+/// The same key, as E2B's SDKs want it spelt.
+pub fn key_for_e2b(secret: &str) -> String {
+    format!("{E2B_KEY_PREFIX}{}", without_prefix(secret))
+}
+
+fn without_prefix(secret: &str) -> &str {
+    secret.trim().trim_start_matches(KEY_PREFIX).trim_start_matches(E2B_KEY_PREFIX)
 }
 
 impl Node {
@@ -63,6 +74,11 @@ impl Node {
         let unknown = || Error::new(Code::Unauthorized, "this key is unknown or revoked; `godel key create` makes one");
         let key = self.projections.key_by_hash(&hash_of(secret)).await?.ok_or_else(unknown)?;
         Ok(Caller { principal: Principal::Key(key.id), team: key.team })
+    }
+
+    /// Opens one agent's files and processes. Every node derives the same, so it is stored nowhere.
+    pub fn access_token(&self, agent: &AgentId) -> String {
+        self.sealer.access_token(agent)
     }
 
     /// For a command that looks something up. Checking its key, if it came with one, has caught up already.

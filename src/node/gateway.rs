@@ -122,6 +122,7 @@ impl Node {
             Action::Pause(_) => AgentCommand::Pause,
             Action::Resume(resume) => AgentCommand::Resume { budget: resume.budget },
             Action::Extend(extend) => AgentCommand::Extend { by: extend.by },
+            Action::SetTimeout(set) => AgentCommand::SetTimeout { timeout: set.timeout, keep_longer: set.keep_longer },
         };
         let agent = agent.ok_or_else(|| Error::invalid("data.agent", "expected an agent's id or name"))?;
         for_team(Command::Agent(agent, command))
@@ -150,6 +151,8 @@ impl Node {
             repo,
             job: Some(job).filter(|job| !job.argv.is_empty()),
             outputs: launch.outputs.clone(),
+            on_timeout: launch.on_timeout.unwrap_or_default(),
+            metadata: launch.metadata.clone(),
         };
         Ok(Command::Spawn(Box::new(Spawn {
             agent: AgentId::mint(team, rand::random()),

@@ -21,7 +21,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-pub use access::Caller;
+pub use access::{Caller, key_for_e2b};
 use anyhow::bail;
 pub use cluster::Peers;
 use futures_util::future::join_all;
@@ -275,7 +275,7 @@ pub fn now() -> Timestamp {
 }
 
 /// Waits out the node's own passing troubles, for up to ten seconds.
-async fn patiently<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn() -> F) -> Result<T, Error> {
+pub async fn patiently<T, F: Future<Output = Result<T, Error>>>(attempt: impl Fn() -> F) -> Result<T, Error> {
     for _ in 1..20 {
         match attempt().await {
             Err(error) if error.retryable => tokio::time::sleep(Duration::from_millis(500)).await,

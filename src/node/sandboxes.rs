@@ -1,9 +1,9 @@
 //! What goes to and from a sandbox as a stream, past the log.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use futures_util::{StreamExt, stream};
-use godel_events::{AgentCommand, AgentState, Code, Copied, Envelope, Error};
+use godel_events::{AgentCommand, AgentId, AgentState, Code, Copied, Envelope, Error};
 use godel_projections::{AgentView, Health};
 use godel_providers::{ByteStream, Guest};
 use tokio::time::{Instant, sleep, timeout};
@@ -26,6 +26,13 @@ impl Node {
             agent = self.find_agent(&Caller::admin(), None, &agent.id.into()).await?;
         }
         Err(has_ended(&agent))
+    }
+
+    /// The variables that it was started with. Only its host has them.
+    pub fn environment(&self, agent: &AgentId) -> Result<BTreeMap<String, String>, Error> {
+        let ended = || Error::new(Code::Conflict, format_args!("agent {agent} has ended"));
+        let spec = self.reconciler.spec(agent).ok_or_else(ended)?;
+        spec.env.as_ref().map_or_else(|| Ok(BTreeMap::new()), |sealed| self.sealer.open(sealed))
     }
 
     /// Leaves the last measurement standing if a new one takes too long.

@@ -10,6 +10,7 @@ mod cli;
 mod cluster;
 mod copy;
 mod crashes;
+mod e2b;
 mod examples;
 mod hosts;
 mod input;

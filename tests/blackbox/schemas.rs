@@ -87,6 +87,7 @@ fn real_commands_replies_and_events_are_valid() {
         ("file.read", json!({ "agent": "web", "path": "note" })),
         ("agent.pause", json!({ "agent": "web" })),
         ("agent.extend", json!({ "agent": "web", "by": "1m" })),
+        ("agent.set_timeout", json!({ "agent": "web", "timeout": "5m" })),
         ("agent.resume", json!({ "agent": "web", "budget": 5 })),
         ("agent.stop", json!({ "agent": "web", "grace": "0s" })),
         (

@@ -10,7 +10,7 @@ use super::{Agent, Budgets, Decision, Funds, Phase, SHORTEST_LEASE, draft::Draft
 
 const MAX_TASKS: usize = 256;
 
-type Accepted = Result<(Value, Option<Goal>), Error>;
+pub(super) type Accepted = Result<(Value, Option<Goal>), Error>;
 
 impl Agent {
     /// The first decision of a new agent.
@@ -37,6 +37,7 @@ impl Agent {
             AgentCommand::Pause => accepted = draft.pause()?,
             AgentCommand::Resume { budget } => accepted = draft.resume(budget)?,
             AgentCommand::Extend { by } => accepted = draft.extend(by)?,
+            AgentCommand::SetTimeout { timeout, keep_longer } => accepted = draft.set_timeout(timeout, keep_longer)?,
             AgentCommand::Stop { grace } => accepted = draft.stop_on_request(grace)?,
             AgentCommand::NoteCopy(copied) => draft.emit(AgentEvent::Copied(copied)),
             AgentCommand::Report(report) => draft.hear(report),
@@ -55,7 +56,8 @@ impl Draft {
         match self.agent.phase {
             Phase::Starting | Phase::Running | Phase::Resuming => {}
             Phase::Pausing | Phase::Paused(_) if !runs_processes => {}
-            Phase::Pausing | Phase::Paused(PauseReason::Requested | PauseReason::LeaseExpired) => {
+            Phase::Pausing
+            | Phase::Paused(PauseReason::Requested | PauseReason::Timeout | PauseReason::LeaseExpired) => {
                 return Err(Error::new(Code::Conflict, format_args!("agent {id} is paused; run `godel resume {id}`")));
             }
             Phase::Paused(shortage) => {
@@ -84,7 +86,7 @@ impl Draft {
         let pausing = AgentEvent::Pausing { time_left: self.agent.clock.left(self.now) };
         match self.agent.phase {
             Phase::Running | Phase::Resuming => self.emit(pausing),
-            Phase::Pausing | Phase::Paused(PauseReason::Requested) => {}
+            Phase::Pausing | Phase::Paused(PauseReason::Requested | PauseReason::Timeout) => {}
             Phase::Paused(_) => {
                 self.emit(pausing);
                 self.emit(AgentEvent::Paused { reason: PauseReason::Requested });
@@ -106,28 +108,13 @@ impl Draft {
             Phase::Running => return Ok((json!({ "state": AgentState::Running }), None)),
             Phase::Starting | Phase::Resuming if !self.agent.clock.is_stopped() => {}
             Phase::Paused(_) => {
+                self.rewind_clock();
                 self.require_money()?;
                 self.thaw();
             }
             _ => return Err(self.not_now()),
         }
         Ok((json!({}), Some(Goal::Running)))
-    }
-
-    fn extend(&mut self, by: Span) -> Accepted {
-        if matches!(self.agent.phase, Phase::Stopping { .. } | Phase::Ended) {
-            return Err(self.not_now());
-        }
-        let clock = self.agent.clock.extended(by);
-        let (time_left, longest) = (clock.left(self.now), *Span::TIMEOUTS.end());
-        if time_left > longest {
-            return Err(Error::invalid("data.by", format_args!("an agent may have up to {longest} left")));
-        }
-        self.emit(AgentEvent::Extended { by, deadline: clock.deadline() });
-        if let (Phase::Running, Some(lease)) = (&self.agent.phase, self.agent.lease) {
-            self.renew_lease(lease.from, lease.until);
-        }
-        Ok((json!({ "deadline": clock.deadline(), "time_left": time_left }), None))
     }
 
     fn stop_on_request(&mut self, grace: Option<Span>) -> Accepted {
@@ -170,13 +157,6 @@ impl Draft {
         self.take_lease();
     }
 
-    pub fn time_out(&mut self) {
-        self.stop(
-            Ending { reason: EndReason::Timeout, message: Some("its time ran out".into()) },
-            self.agent.spec.grace,
-        );
-    }
-
     /// The grace period is running time like any other, so it is only as long as can be paid for.
     pub fn stop(&mut self, ending: Ending, grace: Span) {
         let has_processes =
@@ -185,7 +165,7 @@ impl Draft {
         self.emit(AgentEvent::Stopping { ending, kill_at });
     }
 
-    fn not_now(&self) -> Error {
+    pub fn not_now(&self) -> Error {
         let conflict = |what| Error::new(Code::Conflict, format_args!("agent {} is {what}", self.agent.id));
         match &self.agent.phase {
             Phase::Stopping { ending, .. } => conflict(format!("stopping: {ending}")),

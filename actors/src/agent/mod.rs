@@ -4,6 +4,7 @@ mod decide;
 mod draft;
 mod lease;
 mod observe;
+mod timeout;
 
 use std::sync::Arc;
 
@@ -56,7 +57,7 @@ enum Phase {
     Ended,
 }
 
-/// The timeout. It runs by the wall clock from the first start, and only a user's pause stops it.
+/// The timeout. It runs by the wall clock from the first start, and only a pause that its user asked for stops it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Clock {
     Unstarted(Span),
@@ -141,6 +142,7 @@ impl Agent {
             E::Resuming { deadline } => (self.phase, self.clock) = (Phase::Resuming, Clock::Until(*deadline)),
             E::Resumed {} => self.phase = Phase::Running,
             E::Extended { by, .. } => self.clock = self.clock.extended(*by),
+            E::TimeoutSet { time_left, deadline } => self.clock = self.clock.set(*time_left, *deadline),
             E::Interrupted { restart_at, .. } => self.phase = Phase::Interrupted { restart_at: *restart_at },
             E::Restarting { incarnation } => {
                 (self.phase, self.incarnation) = (Phase::Starting, Incarnation::numbered(*incarnation));
@@ -275,6 +277,14 @@ impl Clock {
 
     fn is_stopped(self) -> bool {
         matches!(self, Self::Stopped(_))
+    }
+
+    fn set(self, left: Span, deadline: Option<Timestamp>) -> Self {
+        match (self, deadline) {
+            (_, Some(deadline)) => Self::Until(deadline),
+            (Self::Unstarted(_), None) => Self::Unstarted(left),
+            (_, None) => Self::Stopped(left),
+        }
     }
 
     fn extended(self, by: Span) -> Self {

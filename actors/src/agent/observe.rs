@@ -62,7 +62,7 @@ impl Draft {
         let live_lease = self.agent.lease.filter(|lease| is_running && seen.at < lease.ends());
         if self.agent.clock.is_stopped() {
             self.release_lease();
-            return self.emit(AgentEvent::Paused { reason: PauseReason::Requested });
+            return self.emit(AgentEvent::Paused { reason: self.pause_reason() });
         }
         if live_lease.is_none() {
             self.release_lease();

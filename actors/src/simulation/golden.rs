@@ -12,9 +12,14 @@ use crate::{
 };
 
 /// Each journal, the events that it publishes, and what its default team spends.
-const HISTORIES: [(&str, &str, &str); 2] = [
+const HISTORIES: [(&str, &str, &str); 3] = [
     (include_str!("../../golden/journal-1.jsonl"), include_str!("../../golden/events-1.jsonl"), "0.91583"),
     (include_str!("../../golden/journal-1-trees.jsonl"), include_str!("../../golden/events-1-trees.jsonl"), "0.06"),
+    (
+        include_str!("../../golden/journal-1-timeouts.jsonl"),
+        include_str!("../../golden/events-1-timeouts.jsonl"),
+        "0.02",
+    ),
 ];
 
 fn records(journal: &str) -> impl Iterator<Item = Record> {
@@ -71,7 +76,7 @@ fn the_pinned_journals_replay_to_the_same_money_and_checkpoints() {
     let digest = checkpoints.finalize().to_hex();
     assert_eq!(
         (LAYOUT, &digest[..16]),
-        (2, "4deb324e71e37168"),
+        (3, "978282cbaf890b76"),
         "a core has changed: raise LAYOUT, then update both here"
     );
 }

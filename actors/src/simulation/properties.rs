@@ -37,8 +37,8 @@ fn span() -> impl Strategy<Value = Span> {
 }
 
 fn any_spec() -> impl Strategy<Value = Spec> {
-    (10..3000u32, span(), money(), any::<[bool; 3]>()).prop_map(
-        |(cpu, timeout, budget, [restarts, has_job, has_budget])| Spec {
+    (10..3000u32, span(), money(), any::<[bool; 4]>()).prop_map(
+        |(cpu, timeout, budget, [restarts, has_job, has_budget, pauses])| Spec {
             // An odd amount of CPU makes a rate that leaves a remainder.
             resources: Resources {
                 cpu: Cpu::from_millis(cpu),
@@ -48,6 +48,7 @@ fn any_spec() -> impl Strategy<Value = Spec> {
             timeout: timeout * 20,
             budget: budget.filter(|_| has_budget),
             restart: if restarts { Restart::OnFailure } else { Restart::Never },
+            on_timeout: if pauses { OnTimeout::Pause } else { OnTimeout::Stop },
             job: has_job.then(Exec::default),
             ..spec()
         },
@@ -61,6 +62,7 @@ fn step() -> impl Strategy<Value = Step> {
         Just(AgentCommand::Wake),
         money().prop_map(|budget| AgentCommand::Resume { budget }),
         span().prop_map(|by| AgentCommand::Extend { by }),
+        (span(), any::<bool>()).prop_map(|(timeout, keep_longer)| AgentCommand::SetTimeout { timeout, keep_longer }),
         prop::option::of(span()).prop_map(|grace| AgentCommand::Stop { grace }),
     ];
     let agent = any::<Index>;

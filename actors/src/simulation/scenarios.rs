@@ -113,6 +113,33 @@ fn an_agents_own_budget_pauses_it_until_it_is_raised() {
 }
 
 #[test]
+fn a_timeout_is_set_from_now_and_nothing_past_it_is_charged() {
+    for (seconds, keep_longer, ran) in [(2, false, "6s"), (2, true, "10s"), (20, false, "24s"), (20, true, "24s")] {
+        let mut world = World::new();
+        let agent = world.start(Spec { timeout: Span::from_secs(10), grace: Span::ZERO, ..spec() }).unwrap();
+        world.run_for(Span::from_secs(4), TICK);
+        world.tell(&agent, AgentCommand::SetTimeout { timeout: Span::from_secs(seconds), keep_longer }).unwrap();
+        world.run_for(Span::MINUTE, TICK);
+        let ended = &world.events("agent.stopped")[0];
+        assert_eq!((&ended["reason"], &ended["ran"]), (&json!("timeout"), &json!(ran)));
+    }
+}
+
+#[test]
+fn an_agent_that_pauses_at_its_timeout_gets_all_of_it_again() {
+    let mut world = World::new();
+    let agent = world.start(Spec { timeout: Span::from_secs(10), on_timeout: OnTimeout::Pause, ..spec() }).unwrap();
+    for round in 1..=3 {
+        world.run_for(Span::MINUTE, TICK);
+        assert_eq!(world.events("agent.paused"), vec![json!({ "reason": "timeout" }); round]);
+        world.tell(&agent, AgentCommand::Resume { budget: None }).unwrap();
+    }
+    world.tell(&agent, AgentCommand::Stop { grace: Some(Span::ZERO) }).unwrap();
+    world.run_for(Span::SECOND, TICK);
+    assert_eq!(world.events("agent.stopped")[0]["ran"], "30s");
+}
+
+#[test]
 fn a_pause_stops_the_clock_and_the_charge_and_an_extension_adds_time() {
     let mut world = World::new();
     let agent = world.start(Spec { timeout: Span::from_secs(10), grace: Span::ZERO, ..spec() }).unwrap();

@@ -53,6 +53,8 @@ pub fn spec() -> Spec {
         repo: None,
         job: None,
         outputs: Vec::new(),
+        on_timeout: godel_events::OnTimeout::Stop,
+        metadata: BTreeMap::new(),
     }
 }
 

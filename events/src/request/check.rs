@@ -14,6 +14,7 @@ const BUDGET: RangeInclusive<Money> = Money::ZERO..=Money::from_nanos(1_000_000_
 const MAX_PATH_BYTES: usize = 1024;
 const MAX_LABEL_BYTES: usize = 256;
 const MAX_LABELS: usize = 32;
+const MAX_METADATA_BYTES: usize = 32 << 10;
 const MAX_OUTPUTS: usize = 32;
 const MAX_PATTERNS: usize = 32;
 const MAX_QUESTION_BYTES: usize = 64 << 10;
@@ -59,6 +60,7 @@ impl Request {
             Action::Stop(stop) => within("data.grace", stop.grace, GRACE),
             Action::Resume(resume) => within("data.budget", resume.budget, BUDGET),
             Action::Extend(extend) => within("data.by", Some(extend.by), Span::TIMEOUTS),
+            Action::SetTimeout(set) => within("data.timeout", Some(set.timeout), Span::TIMEOUTS),
             Action::ReadFile(read) => check_path("data.path", &read.path),
             Action::WriteFile(write) => write.check(),
             Action::SetTeam(patch) => {
@@ -106,6 +108,8 @@ impl Launch {
             require(!name.is_empty(), "data.labels", "each label needs a name")?;
             check_label("data.labels", name).and(check_label("data.labels", value))?;
         }
+        let fits = json_bytes(&self.metadata) <= MAX_METADATA_BYTES;
+        require(fits, "data.metadata", format_args!("it may have up to {MAX_METADATA_BYTES} bytes of JSON"))?;
         require(self.outputs.len() <= MAX_OUTPUTS, "data.outputs", format_args!("up to {MAX_OUTPUTS} are allowed"))?;
         self.outputs.iter().try_for_each(|path| check_path("data.outputs", path))?;
         check_argv_and_env(&self.argv, &self.env)

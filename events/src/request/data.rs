@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
 use serde_json::Value;
 
-use crate::{AgentName, Cpu, Isolation, KeyId, Money, Restart, Size, Span, Terminal};
+use crate::{AgentName, Cpu, Isolation, KeyId, Money, OnTimeout, Restart, Size, Span, Terminal};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
@@ -22,6 +22,8 @@ pub struct Launch {
     pub disk: Option<Size>,
     pub pids: Option<u32>,
     pub timeout: Option<Span>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_timeout: Option<OnTimeout>,
     pub grace: Option<Span>,
     pub restart: Option<Restart>,
     pub budget: Option<Money>,
@@ -29,6 +31,9 @@ pub struct Launch {
     pub env: BTreeMap<String, String>,
     #[serde(alias = "label")]
     pub labels: BTreeMap<String, String>,
+    /// Notes of any kind, up to 32 KiB in all.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub metadata: BTreeMap<String, String>,
     /// Files to keep when the agent ends.
     pub outputs: Vec<String>,
 
@@ -86,6 +91,17 @@ pub struct Extend {
     /// Added to the time that it has left.
     #[serde(alias = "duration", alias = "timeout")]
     pub by: Span,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SetTimeout {
+    pub agent: AgentName,
+    /// The time that it has left from now.
+    pub timeout: Span,
+    /// Changes nothing if it has more left than that.
+    #[serde(default)]
+    pub keep_longer: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -4,7 +4,7 @@ mod check;
 mod data;
 mod tree;
 
-pub use data::{CreateKey, Exec, Extend, Launch, ReadFile, Resume, RevokeKey, Stop, Target, WriteFile};
+pub use data::{CreateKey, Exec, Extend, Launch, ReadFile, Resume, RevokeKey, SetTimeout, Stop, Target, WriteFile};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
@@ -65,6 +65,7 @@ actions! {
     "agent.pause" => Pause(Target),
     "agent.resume" => Resume(Resume),
     "agent.extend" => Extend(Extend),
+    "agent.set_timeout" => SetTimeout(SetTimeout),
     /// Brings the agent's work to the branch `godel/ID` of its repository.
     "agent.pull" => Pull(Target),
     "file.read" => ReadFile(ReadFile),
@@ -92,6 +93,7 @@ impl Action {
             | Self::Pause(Target { agent })
             | Self::Resume(Resume { agent, .. })
             | Self::Extend(Extend { agent, .. })
+            | Self::SetTimeout(SetTimeout { agent, .. })
             | Self::Pull(Target { agent })
             | Self::ReadFile(ReadFile { agent, .. })
             | Self::WriteFile(WriteFile { agent, .. }) => Some(agent),

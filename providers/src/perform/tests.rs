@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, pin::pin, task::Poll};
 
 use futures_util::{future::BoxFuture, stream::BoxStream};
-use godel_events::{Isolation, Offer, Price, Resources, Restart, Span, Spec, Want};
+use godel_events::{Isolation, Offer, OnTimeout, Price, Resources, Restart, Span, Spec, Want};
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use tokio::sync::oneshot;
 
@@ -88,6 +88,8 @@ fn order(env: Option<godel_events::Sealed>) -> Order {
         repo: None,
         job: None,
         outputs: Vec::new(),
+        on_timeout: OnTimeout::Stop,
+        metadata: BTreeMap::new(),
     };
     Order {
         team: TeamName::default_team(),

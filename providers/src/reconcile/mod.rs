@@ -14,7 +14,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use godel_events::{AgentId, Code, Error, Order, Report, TeamName, Timestamp, Usage};
+use godel_events::{AgentId, Code, Error, Order, Report, Spec, TeamName, Timestamp, Usage};
 use tokio::{runtime::Handle, sync::watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -107,6 +107,11 @@ impl Reconciler {
         let mut guest = self.keepers().get(agent).ok_or_else(ended)?.guest.clone();
         let guest = guest.wait_for(Option::is_some).await.map(|guest| guest.clone());
         guest.ok().flatten().ok_or_else(ended)
+    }
+
+    /// Of an agent that has a keeper here.
+    pub fn spec(&self, agent: &AgentId) -> Option<Arc<Spec>> {
+        self.keepers().get(agent).map(|post| post.orders.borrow().spec.clone())
     }
 
     /// An agent whose runtime is not among the providers, and that runtime.

@@ -4,7 +4,8 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use godel_events::{
-    AgentCommand, AgentId, Envelope, Error, Offer, Order, Price, Report, Resources, Span, Spec, Want, tree::TreeCommand,
+    AgentCommand, AgentId, Envelope, Error, Offer, OnTimeout, Order, Price, Report, Resources, Span, Spec, Want,
+    tree::TreeCommand,
 };
 use godel_projections::{AgentView, TreeFilter};
 
@@ -86,6 +87,8 @@ fn last_order(agent: AgentView) -> Order {
         repo: agent.repo,
         job: None,
         outputs: Vec::new(),
+        on_timeout: OnTimeout::Stop,
+        metadata: agent.metadata,
     };
     let placement =
         agent.enforcement.map(|enforcement| godel_events::Placement { node: spec.node.clone(), enforcement });

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use bytes::Bytes;
 use godel_events::{
-    AgentId, Answer, Blob, Code, Command, Envelope, Error, Principal, Restart, Span, Spawn, Spec, TeamName, Token,
-    TreeId,
+    AgentId, Answer, Blob, Code, Command, Envelope, Error, OnTimeout, Principal, Restart, Span, Spawn, Spec, TeamName,
+    Token, TreeId,
     tree::{CallEnd, Directive, Excerpt, Origin, Seat, TreeCommand, TreeEvent, TreeSpec, Verdict},
 };
 use godel_providers::{Bucket, Guest};
@@ -58,6 +58,8 @@ impl TreeHost {
             repo: None,
             job: None,
             outputs: Vec::new(),
+            on_timeout: OnTimeout::Stop,
+            metadata: BTreeMap::new(),
         };
         Ok(Spawn {
             agent,

@@ -1,0 +1,99 @@
+//! Creating, resuming, pausing and killing sandboxes: each is a command or two.
+
+use axum::{Json, body::Body, extract::MatchedPath, http::StatusCode};
+use godel_events::{
+    AgentId, Answer as Outcome, Code, CommandId, Error, Span,
+    request::{Action, Launch, Request, Resume, SetTimeout, Stop, Target},
+};
+use godel_projections::AgentView;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    options::{self, Change, NewSandbox},
+    read, sandbox,
+};
+use crate::{
+    http::{agents::latest, ask::Ask, failure::Answer},
+    node::{Caller, Node, patiently},
+};
+
+pub async fn create(ask: Ask, route: MatchedPath, body: Body) -> Answer<(StatusCode, Json<Value>)> {
+    let launch = read::<NewSandbox>(body).await?.launch(!route.as_str().starts_with("/v2"))?;
+    let key = ask.headers.get("idempotency-key").map(|key| String::from_utf8_lossy(key.as_bytes()).parse());
+    let id = key.transpose().map_err(|problem| Error::invalid("Idempotency-Key", problem))?;
+    Ok((StatusCode::CREATED, Json(spawn(&ask, id, launch).await?)))
+}
+
+pub async fn spawn(ask: &Ask, id: Option<CommandId>, launch: Launch) -> Result<Value, Error> {
+    let request = Request { id, ..Action::Spawn(launch.into()).into() };
+    let started = submit(&ask.node, &ask.caller, request).await?;
+    let id = AgentId::deserialize(&started["agent"]).map_err(Error::internal)?;
+    ask.node.catch_up().await?;
+    Ok(sandbox::detail(ask, &latest(&ask.node.projections, &id).await?))
+}
+
+/// Resumes a paused sandbox with the timeout. One that runs never loses time by it.
+pub async fn connect(ask: Ask, body: Body) -> Answer<(StatusCode, Json<Value>)> {
+    let (agent, change) = (sandbox::find(&ask).await?, read::<Change>(body).await?);
+    change.check(&agent)?;
+    wake(&ask.node, &ask.caller, &agent, options::timeout(change.timeout)).await?;
+    let status = if sandbox::pause(&agent).is_some() { StatusCode::CREATED } else { StatusCode::OK };
+    Ok((status, Json(sandbox::detail(&ask, &agent))))
+}
+
+pub async fn wake(node: &Node, caller: &Caller, agent: &AgentView, timeout: Span) -> Result<(), Error> {
+    let is_paused = sandbox::pause(agent).is_some();
+    let set = SetTimeout { agent: agent.id.clone().into(), timeout, keep_longer: !is_paused };
+    let clock = tell(node, caller, agent, Action::SetTimeout(set)).await?;
+    // A stopped clock shows a pause that has begun since the agent was looked at.
+    if is_paused || clock["deadline"].is_null() {
+        tell(node, caller, agent, Action::Resume(Resume { agent: agent.id.clone().into(), budget: None })).await?;
+    }
+    Ok(())
+}
+
+pub async fn set_timeout(ask: Ask, body: Body) -> Answer<StatusCode> {
+    let (agent, change) = (sandbox::find(&ask).await?, read::<Change>(body).await?);
+    let seconds = change.timeout.ok_or_else(|| Error::invalid("timeout", "expected a number of seconds"))?;
+    let set =
+        SetTimeout { agent: agent.id.clone().into(), timeout: options::timeout(Some(seconds)), keep_longer: false };
+    tell(&ask.node, &ask.caller, &agent, Action::SetTimeout(set)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub async fn pause(ask: Ask, body: Body) -> Answer<StatusCode> {
+    let agent = sandbox::find(&ask).await?;
+    read::<Change>(body).await?.check(&agent)?;
+    // Also for one that is paused for want of money, which would otherwise go on by itself.
+    tell(&ask.node, &ask.caller, &agent, Action::Pause(Target { agent: agent.id.clone().into() })).await?;
+    match sandbox::pause(&agent) {
+        Some(_) => Err(Error::new(Code::Conflict, format_args!("sandbox {} is paused already", agent.id)).into()),
+        None => Ok(StatusCode::NO_CONTENT),
+    }
+}
+
+pub async fn kill(ask: Ask) -> Answer<StatusCode> {
+    let agent = sandbox::find(&ask).await?;
+    let stop = Stop { agent: agent.id.clone().into(), grace: Some(Span::ZERO) };
+    tell(&ask.node, &ask.caller, &agent, Action::Stop(stop)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Waits out a start or a pause that is under way. A sandbox that ends meanwhile is not found.
+pub async fn tell(node: &Node, caller: &Caller, agent: &AgentView, action: Action) -> Outcome {
+    let id = Some(CommandId::mint(rand::random()));
+    let request = Request { id, team: Some(agent.team.clone()), ..action.into() };
+    match patiently(|| submit(node, caller, request.clone())).await {
+        Err(error) if error.code == Code::Conflict => {
+            node.catch_up().await?;
+            Err(sandbox::ending(&latest(&node.projections, &agent.id).await?).unwrap_or(error))
+        }
+        outcome => outcome,
+    }
+}
+
+pub async fn submit(node: &Node, caller: &Caller, request: Request) -> Outcome {
+    let reply = node.submit(caller, request, true).await;
+    reply.error.map_or(Ok(reply.result.unwrap_or_default()), Err)
+}

@@ -1,0 +1,118 @@
+//! What the SDKs may ask of a sandbox. What Godel cannot give is refused, never ignored.
+
+use std::collections::BTreeMap;
+
+use godel_events::{Code, Cpu, Error, OnTimeout, Size, Span, request::Launch};
+use godel_projections::AgentView;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    errors::unsupported,
+    sandbox::{AUTO_RESUME, BASE, TEMPLATE, cpu_count, memory_mb},
+};
+
+const DEFAULT_TIMEOUT: Span = Span::from_secs(300);
+/// All of them are the host's own system.
+const TEMPLATES: [&str; 1] = [BASE];
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NewSandbox {
+    #[serde(rename = "templateID")]
+    template: Option<String>,
+    timeout: Option<u32>,
+    metadata: Option<BTreeMap<String, String>>,
+    env_vars: Option<BTreeMap<String, String>>,
+    cpu_count: Option<u16>,
+    #[serde(rename = "memoryMB")]
+    memory_mb: Option<u32>,
+    auto_pause: Option<bool>,
+    auto_pause_memory: Option<bool>,
+    auto_resume: Option<Switch>,
+    #[serde(rename = "allow_internet_access")]
+    allow_internet_access: Option<bool>,
+    /// Every sandbox needs its token, which the SDKs send whatever they asked for.
+    #[serde(rename = "secure")]
+    _secure: Option<bool>,
+    #[serde(flatten)]
+    others: BTreeMap<String, Value>,
+}
+
+#[derive(Deserialize)]
+struct Switch {
+    enabled: bool,
+}
+
+impl NewSandbox {
+    /// On the old route, the SDKs ask for the internet whether their user did or not.
+    pub fn launch(self, is_old_route: bool) -> Result<Launch, Error> {
+        if let Some((option, _)) = self.others.iter().find(|(_, value)| !is_empty(value)) {
+            return Err(unsupported(format_args!("the option `{option:.64}`")));
+        }
+        if self.allow_internet_access == Some(true) && !is_old_route {
+            return Err(unsupported("internet access: a sandbox has only its own loopback"));
+        }
+        keeps_memory(self.auto_pause_memory.filter(|_| self.auto_pause == Some(true)))?;
+        let template = self.template.unwrap_or_else(|| BASE.into());
+        if !TEMPLATES.contains(&template.as_str()) {
+            let message = format!("template '{template:.100}' not found; Godel has {}", TEMPLATES.join(", "));
+            return Err(Error::new(Code::NotFound, message));
+        }
+        let mut labels = BTreeMap::from([(TEMPLATE.into(), template)]);
+        if self.auto_resume.is_some_and(|switch| switch.enabled) {
+            labels.insert(AUTO_RESUME.into(), "true".into());
+        }
+        Ok(Launch {
+            cpu: self.cpu_count.map(|count| Cpu::from_millis(u32::from(count) * 1000)),
+            memory: self.memory_mb.map(|mib| Size::from_mib(mib.into())),
+            timeout: Some(timeout(self.timeout)),
+            on_timeout: (self.auto_pause == Some(true)).then_some(OnTimeout::Pause),
+            grace: Some(Span::ZERO),
+            env: self.env_vars.unwrap_or_default(),
+            metadata: self.metadata.unwrap_or_default(),
+            labels,
+            ..Launch::default()
+        })
+    }
+}
+
+/// Of connecting, pausing and setting a timeout.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Change {
+    pub timeout: Option<u32>,
+    memory: Option<bool>,
+    cpu_count: Option<u32>,
+    #[serde(rename = "memoryMB")]
+    memory_mb: Option<u64>,
+}
+
+impl Change {
+    pub fn check(&self, agent: &AgentView) -> Result<(), Error> {
+        let resizes = self.cpu_count.is_some_and(|count| count != cpu_count(agent))
+            || self.memory_mb.is_some_and(|mib| mib != memory_mb(agent));
+        if resizes { Err(unsupported("resizing a sandbox")) } else { keeps_memory(self.memory) }
+    }
+}
+
+/// Zero means "now" to E2B, and a millisecond is the least that an agent can be given.
+pub fn timeout(seconds: Option<u32>) -> Span {
+    seconds.map_or(DEFAULT_TIMEOUT, |seconds| Span::from_secs(seconds.into()).max(*Span::TIMEOUTS.start()))
+}
+
+fn keeps_memory(memory: Option<bool>) -> Result<(), Error> {
+    match memory {
+        Some(false) => Err(unsupported("rebooting, or pausing only the filesystem: a pause keeps every process")),
+        _ => Ok(()),
+    }
+}
+
+fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.values().all(Value::is_null),
+        _ => false,
+    }
+}

@@ -1,0 +1,164 @@
+//! The data plane: a client's requests go to its sandbox's guest, on whichever node that is.
+
+use std::time::Instant;
+
+use axum::{
+    body::Body,
+    extract::{Request, State},
+    http::{HeaderMap, HeaderName, HeaderValue, Method, header},
+    middleware::Next,
+    response::Response,
+};
+use godel_events::{AgentId, Error, Principal};
+use godel_guest::wire::route;
+use godel_projections::AgentView;
+
+use super::{
+    access::{self, ACCESS_TOKEN, SANDBOX_ID, SANDBOX_PORT},
+    errors::{self, unsupported},
+    lifecycle, messages, options,
+    sandbox::{self, AUTO_RESUME},
+    streams,
+};
+use crate::{
+    http::{App, gate, now, relay},
+    node::{Caller, Node, Peers},
+};
+
+const ENVD_PORT: &str = "49983";
+/// Between nodes, `Authorization` is theirs, and the client's own travels here.
+const USER: HeaderName = HeaderName::from_static("godel-user");
+const FILESYSTEM: [&str; 9] =
+    ["Stat", "ListDir", "MakeDir", "Move", "Remove", "WatchDir", "CreateWatcher", "GetWatcherEvents", "RemoveWatcher"];
+/// The beginnings of the names of the only headers that pass, in either direction.
+const HEADERS: [&str; 12] = [
+    "accept-encoding",
+    "accept-ranges",
+    "authorization",
+    "connect-",
+    "content-",
+    "if-",
+    "keepalive-ping-interval",
+    "last-modified",
+    "etag",
+    "range",
+    "vary",
+    "x-metadata-",
+];
+
+/// Takes the requests that name a sandbox, and signed URLs, which name none.
+pub async fn data_plane(State(app): State<App>, mut request: Request, next: Next) -> Response {
+    if !request.headers().contains_key(SANDBOX_ID) && request.uri().path() != route::FILES {
+        return next.run(request).await;
+    }
+    let (began, is_rpc) = (Instant::now(), request.uri().path().contains('.'));
+    let proof = take_over(&app, &mut request);
+    let mut response = serve(&app, request).await.unwrap_or_else(|error| errors::refusal(&error, is_rpc));
+    response.headers_mut().extend(proof);
+    gate::count("e2b".into(), &response, began);
+    response
+}
+
+async fn serve(app: &App, request: Request) -> Result<Response, Error> {
+    let (head, body) = request.into_parts();
+    let id = access::sandbox_of(&app.node, &head).await?;
+    let request = Request::from_parts(head, body);
+    let agent = running(&app.node, &id, request.uri().path() != route::HEALTH).await?;
+    if let Some((peers, host)) = relay::other_host(&app.node, &agent) {
+        return hand_over(&app.node, peers, host, &agent, request).await;
+    }
+    let mut interruption = streams::interruption(app.clone(), id.clone());
+    let answer = tokio::select! {
+        answer = ask_guest(&app.node, &agent, request) => answer,
+        error = &mut interruption => return Err(error),
+    };
+    match answer {
+        Ok(response) => Ok(streams::until(interruption, app.node.clone(), id, response)),
+        Err(error) => Err(streams::explained(error, &mut interruption).await),
+    }
+}
+
+/// Resumes it first, if it asked for that and `may_wake`.
+async fn running(node: &Node, id: &AgentId, may_wake: bool) -> Result<AgentView, Error> {
+    node.catch_up().await?;
+    let agent = node.projections.agent(None, &id.clone().into(), now()).await?;
+    let agent = agent.ok_or_else(|| sandbox::not_found(id.as_str(), "does not exist"))?;
+    match (sandbox::ending(&agent), sandbox::pause(&agent)) {
+        (None, None) => {}
+        (None, Some(_)) if may_wake && agent.labels.contains_key(AUTO_RESUME) => {
+            lifecycle::wake(node, &on_behalf_of(&agent), &agent, options::timeout(None)).await?;
+            node.catch_up().await?;
+        }
+        (Some(error), _) | (_, Some(error)) => return Err(error),
+    }
+    Ok(agent)
+}
+
+async fn ask_guest(node: &Node, agent: &AgentView, request: Request) -> Result<Response, Error> {
+    if request.headers().get(SANDBOX_PORT).is_some_and(|port| port != ENVD_PORT) {
+        return Err(unsupported("reaching a port inside a sandbox"));
+    }
+    let (mut head, mut body) = request.into_parts();
+    let (guest, path) = (node.guest(agent).await?, head.uri.path().to_owned());
+    head.headers = passing(&head.headers);
+    match (&head.method, path.as_str(), path.split_once(".Filesystem/")) {
+        (&Method::GET, route::HEALTH, _) | (&Method::GET | &Method::POST, route::FILES, _) => {}
+        (&Method::POST, _, Some(("/filesystem", call))) if FILESYSTEM.contains(&call) => {}
+        (&Method::POST, path, _) if messages::is_call(path) => {
+            head.headers.remove(header::CONTENT_LENGTH);
+            body = messages::vetted(path, body, node.environment(&agent.id)?).await?;
+        }
+        (method, ..) => return Err(unsupported(format_args!("{:.20} {path:.200} in a sandbox", method.as_str()))),
+    }
+    let (mut head, body) = guest.forward(Request::from_parts(head, body)).await?.into_parts();
+    let mut body = Body::new(body);
+    head.headers = passing(&head.headers);
+    // A sandbox's file must not become a page of the node's origin.
+    head.headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
+    if path == route::LIST && head.status.is_success() {
+        head.headers.remove(header::CONTENT_LENGTH);
+        body = messages::own_processes(body, &node.environment(&agent.id)?).await?;
+    }
+    Ok(Response::from_parts(head, body))
+}
+
+fn passing(headers: &HeaderMap) -> HeaderMap {
+    let passing = headers.iter().filter(|(name, _)| HEADERS.iter().any(|start| name.as_str().starts_with(start)));
+    passing.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+/// To the sandbox's host, which checks the token again.
+async fn hand_over(
+    node: &Node,
+    peers: &Peers,
+    host: &str,
+    agent: &AgentView,
+    request: Request,
+) -> Result<Response, Error> {
+    let mut headers = passing(request.headers());
+    headers.remove(header::CONTENT_LENGTH);
+    let user = headers.remove(header::AUTHORIZATION).map(|user| (USER, user));
+    headers
+        .extend(user.into_iter().chain(request.headers().get(SANDBOX_PORT).map(|port| (SANDBOX_PORT, port.clone()))));
+    let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
+    let (upstream, gone) = peers.request_to(host, &on_behalf_of(agent), request.method().clone(), path)?;
+    let upstream = upstream
+        .headers(headers)
+        .header(SANDBOX_ID, agent.id.as_str())
+        .header(ACCESS_TOKEN, node.access_token(&agent.id));
+    relay::pass_on(peers, (upstream, gone), request).await
+}
+
+/// Makes a request that another node handed over what its client sent, and gives the proof for that node.
+fn take_over(app: &App, request: &mut Request) -> Option<(HeaderName, HeaderValue)> {
+    gate::another_node(app, request)?.ok()?;
+    let headers = request.headers_mut();
+    let proof = app.node.peers()?.proof(&headers.remove(header::AUTHORIZATION)?);
+    let user = headers.remove(USER);
+    headers.extend(user.map(|user| (header::AUTHORIZATION, user)));
+    Some(proof)
+}
+
+fn on_behalf_of(agent: &AgentView) -> Caller {
+    Caller { principal: Principal::System, team: Some(agent.team.clone()) }
+}
