@@ -23,6 +23,8 @@ const RETRY: Duration = Duration::from_millis(500);
 /// Between the transactions of all followers together, on average, unless a query is waiting. Each
 /// rewrites a page of every index, however few records it holds.
 const PACE: Duration = Duration::from_millis(4);
+/// Of one follower, however few there are.
+const LEAST_INTERVAL: Duration = Duration::from_millis(25);
 /// How many transactions a follower may make at once after a lull, so that a quiet node has no delay.
 const BURST: u32 = 64;
 /// A transaction of this many has paid its way, and there may be a backlog behind it.
@@ -45,7 +47,10 @@ impl Followers {
                 partition,
                 trusts_file: is_new,
                 aim: following.committed,
-                pace: Pace { interval: PACE * u32::from(journal.partitions()), paid_up_at: Instant::now() },
+                pace: Pace {
+                    interval: LEAST_INTERVAL.max(PACE * u32::from(journal.partitions())),
+                    paid_up_at: Instant::now(),
+                },
             };
             let spawned = thread::Builder::new().name(format!("project-{partition}")).spawn(|| follower.run());
             followers.threads.push(spawned.map_err(|cause| Error::io("start a thread", &cause))?.thread().clone());

@@ -1,20 +1,21 @@
 """What `python3 -S -c` runs. The modules of `godel_repl` arrive as environment variables.
 
 Every child of a tree pays for this start, so a module is compiled only when it is first used, and
-those that always are stick to what is built into the interpreter.
+those that always are stick to what is built into the interpreter. A child gets them compiled.
 """
 
 from __future__ import annotations
 
+import marshal
 import posix
 import sys
 from _frozen_importlib import ModuleSpec
-from _frozen_importlib_external import PathFinder
+from _frozen_importlib_external import MAGIC_NUMBER, PathFinder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from types import ModuleType
+    from types import CodeType, ModuleType
 
 
 class Embedded:
@@ -26,6 +27,20 @@ class Embedded:
             name = variable.decode().replace("__", ".")
             self.sources[name] = posix.environ.pop(variable)
             posix.unsetenv(variable)
+        given = bytes.fromhex(self.sources.pop("godel_repl.bytecode", b"").decode())
+        self.compiled: dict[str, CodeType] = {}
+        if given.startswith(MAGIC_NUMBER):
+            self.compiled = marshal.loads(given[len(MAGIC_NUMBER) :])
+
+    def code_of(self, name: str) -> CodeType:
+        if name not in self.compiled:
+            self.compiled[name] = compile(self.sources[name], f"<{name}>", "exec")
+        return self.compiled[name]
+
+    def bytecode(self) -> str:
+        """What has been compiled so far, and the calls, which most blocks make."""
+        self.code_of("godel_repl.calls")
+        return (MAGIC_NUMBER + marshal.dumps(self.compiled)).hex()
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         if name not in self.sources:
@@ -36,8 +51,7 @@ class Embedded:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        name = module.__name__
-        exec(compile(self.sources[name], f"<{name}>", "exec"), vars(module))  # noqa: S102
+        exec(self.code_of(module.__name__), vars(module))  # noqa: S102
 
 
 class Seeded:

@@ -120,10 +120,12 @@ impl Tree {
     }
 
     fn hand_to(&self, round: u32, driver: Token) -> Ruling {
+        // It reads the record only once the last driver's calls are settled there.
+        let verdict = if self.calls.is_empty() { Verdict::Go } else { Verdict::Wait };
         match &self.phase {
             _ if round != self.round => Ruling::verdict(Verdict::Stop, []),
-            _ if self.driver.as_ref() == Some(&driver) => Ruling::verdict(Verdict::Go, []),
-            Phase::Running => Ruling::verdict(Verdict::Go, [TreeEvent::Claimed { driver }]),
+            _ if self.driver.as_ref() == Some(&driver) => Ruling::verdict(verdict, []),
+            Phase::Running => Ruling::verdict(verdict, [TreeEvent::Claimed { driver }]),
             Phase::Stopping(_) => Ruling::verdict(Verdict::Stop, [TreeEvent::Released { text: None }]),
             Phase::Released(..) | Phase::Ended => Ruling::verdict(Verdict::Stop, []),
         }

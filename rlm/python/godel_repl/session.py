@@ -44,6 +44,8 @@ def _attempt(
     try:
         try:
             _is_interruptible = True
+            if command == "bytecode":
+                return None, __loader__.bytecode(), None  # type: ignore[name-defined]  # noqa: F821
             if command == "variable":
                 return None, names.variable(*arguments), None
             try:

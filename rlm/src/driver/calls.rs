@@ -75,7 +75,7 @@ impl Run {
     }
 
     async fn pay_for(self: &Arc<Self>, planned: Planned, approval: Option<Token>) -> Result<Paid, Error> {
-        let (planned, mut attempts) = (Arc::new(planned), 0);
+        let (mut attempts, planned) = (self.memory.attempts_at(&planned.exchange), Arc::new(planned));
         for tries in 1.. {
             let slot = self.unless_stopped(self.slots.clone().acquire_owned()).await?;
             let pause = match self.unless_stopped(self.workshop.models.admit(&planned.model)).await? {

@@ -8,13 +8,15 @@ use godel_events::{
 };
 
 type Outcome = Result<Excerpt, Error>;
+/// A node, a request and its occurrence.
+type Key = (Token, Token, u32);
 
 #[derive(Default)]
 pub(super) struct Memory {
     /// The digest of the context that it is about.
     pub context: Option<String>,
-    /// By node, request and occurrence.
-    calls: HashMap<(Token, Token, u32), Outcome>,
+    calls: HashMap<Key, Outcome>,
+    attempts: HashMap<Key, u32>,
     nodes: HashMap<Token, Outcome>,
     /// The last turn for which each node's model has replied.
     turns: HashMap<Token, u32>,
@@ -26,7 +28,10 @@ impl Memory {
         for event in history {
             match event {
                 TreeEvent::ContextOpened(summary) => memory.context = Some(summary.digest),
-                TreeEvent::CallFinished(end) => memory.note_call(end.exchange, lasting(end.reply, end.error)),
+                TreeEvent::CallFinished(end) => {
+                    *memory.attempts.entry(key_of(&end.exchange)).or_default() += 1;
+                    memory.note_call(end.exchange, lasting(end.reply, end.error));
+                }
                 TreeEvent::CallReused(reuse) => memory.note_call(reuse.exchange, Some(Ok(reuse.reply))),
                 TreeEvent::NodeFinished { node, answer, error } => {
                     memory.nodes.extend(lasting(answer, error).map(|outcome| (node, outcome)));
@@ -37,16 +42,12 @@ impl Memory {
         memory
     }
 
-    fn note_call(
-        &mut self,
-        Exchange { node, turn, purpose, digest, occurrence, .. }: Exchange,
-        outcome: Option<Outcome>,
-    ) {
+    fn note_call(&mut self, exchange: Exchange, outcome: Option<Outcome>) {
         let Some(outcome) = outcome else { return };
-        if purpose == Purpose::Turn && outcome.is_ok() {
-            self.turns.insert(node.clone(), turn);
+        if exchange.purpose == Purpose::Turn && outcome.is_ok() {
+            self.turns.insert(exchange.node.clone(), exchange.turn);
         }
-        self.calls.insert((node, digest, occurrence), outcome);
+        self.calls.insert(key_of(&exchange), outcome);
     }
 
     pub fn answer_of(&self, node: &Token) -> Option<&Excerpt> {
@@ -54,8 +55,13 @@ impl Memory {
     }
 
     pub fn call(&self, asked: &Exchange) -> Option<&Outcome> {
-        let outcome = self.calls.get(&(asked.node.clone(), asked.digest.clone(), asked.occurrence));
+        let outcome = self.calls.get(&key_of(asked));
         self.binding(outcome, &asked.node, asked.turn)
+    }
+
+    /// So that a call that a crash cut off is not counted twice.
+    pub fn attempts_at(&self, asked: &Exchange) -> u32 {
+        self.attempts.get(&key_of(asked)).copied().unwrap_or_default()
     }
 
     pub fn child(&self, child: &Token, parent: &Token, turn: u32) -> Option<&Outcome> {
@@ -75,6 +81,10 @@ impl Memory {
     fn went_past(&self, node: &Token, turn: u32) -> bool {
         self.turns.get(node).is_some_and(|last| *last > turn)
     }
+}
+
+fn key_of(exchange: &Exchange) -> Key {
+    (exchange.node.clone(), exchange.digest.clone(), exchange.occurrence)
 }
 
 /// A retryable error never reached the code.

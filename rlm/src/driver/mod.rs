@@ -36,6 +36,7 @@ use self::{calls::CacheSlot, memory::Memory, node::Node, progress::Latest, scrib
 use crate::{
     context::{Context, Contexts},
     model::{Models, Variables},
+    repl::Bytecode,
     search::Indexes,
 };
 
@@ -63,6 +64,7 @@ struct Run {
     variables: Variables,
     memory: Memory,
     scribe: Scribe,
+    bytecode: Bytecode,
     /// Only calls take these, so a parent that waits holds none.
     slots: Arc<Semaphore>,
     /// For the live nodes at each depth. A node waits only for deeper ones, so none can starve.
@@ -97,8 +99,12 @@ impl Workshop {
         closing: CancellationToken,
     ) -> Result<(), Error> {
         let (driver, Directive { round, spec, .. }) = (Token::mint(rand::random()), directives.borrow().clone());
-        if host.tell(TreeCommand::Claim { round, driver: driver.clone() }).await? == Verdict::Stop {
-            return Ok(());
+        loop {
+            match host.tell(TreeCommand::Claim { round, driver: driver.clone() }).await? {
+                Verdict::Go => break,
+                Verdict::Wait => sleep(Duration::from_millis(10)).await,
+                Verdict::Stop => return Ok(()),
+            }
         }
         let limits = spec.limits;
         let run = Arc::new(Run {
@@ -106,6 +112,7 @@ impl Workshop {
             variables: Variables::new(host.credentials()?),
             memory: Memory::of(host.history().await?),
             scribe: Scribe::start(host.clone()),
+            bytecode: Bytecode::default(),
             host,
             directives,
             spec,
@@ -214,7 +221,9 @@ impl Run {
 
     /// For a fault that is no business of the model's code, and that it must not work around.
     async fn halt(&self, ending: TreeEnding) {
-        self.host.tell(TreeCommand::Halt(ending)).await.ok();
+        if !self.closing.is_cancelled() {
+            self.host.tell(TreeCommand::Halt(ending)).await.ok();
+        }
         self.winding_down.cancel();
     }
 }

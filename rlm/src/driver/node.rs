@@ -157,7 +157,7 @@ impl Node {
             transcript.push(Message { role: Role::User, content: prompt::feedback(&outputs, number, max_turns) });
             shorten(&mut transcript);
         }
-        let message = format!("{} gave no answer in {max_turns} turns", self.model.alias);
+        let message = format!("{} had no answer at the end of turn {max_turns}, its last", self.model.alias);
         Err(TreeEnding::new(TreeReason::MaxTurns, message))
     }
 
@@ -224,7 +224,12 @@ impl Node {
             }
             sandbox => sandbox.map_err(sandbox_failed)?,
         };
-        Repl::start(sandbox, self.context.clone(), run.spec.limits.block_timeout.into()).await.map_err(sandbox_failed)
+        let (context, block_timeout) = (self.context.clone(), run.spec.limits.block_timeout.into());
+        match self.start.parent {
+            None => Repl::start(sandbox, context, block_timeout).await,
+            Some(_) => Repl::start_among(sandbox, context, block_timeout, &run.bytecode).await,
+        }
+        .map_err(sandbox_failed)
     }
 }
 

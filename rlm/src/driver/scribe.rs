@@ -1,13 +1,19 @@
 //! Stores texts in groups, so that a thousand replies do not cost a thousand writes to disk.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use godel_events::{Error, tree::Excerpt};
-use tokio::sync::{mpsc, oneshot};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, sleep},
+};
 
 use super::Host;
 
 const TEXTS_PER_BLOB: usize = 256;
+/// Replies come in waves. A wave that is stored as one is also settled, and followed, as one.
+const LULL: Duration = Duration::from_millis(2);
+const LONGEST_GATHERING: Duration = Duration::from_millis(12);
 
 type Errand = (String, oneshot::Sender<Result<Excerpt, Error>>);
 
@@ -20,6 +26,12 @@ impl Scribe {
         tokio::spawn(async move {
             let mut group = Vec::new();
             while queued.recv_many(&mut group, TEXTS_PER_BLOB).await > 0 {
+                let began = Instant::now();
+                sleep(LULL).await;
+                while !queued.is_empty() && group.len() < TEXTS_PER_BLOB && began.elapsed() < LONGEST_GATHERING {
+                    queued.recv_many(&mut group, TEXTS_PER_BLOB).await;
+                    sleep(LULL).await;
+                }
                 store_together(&*host, std::mem::take(&mut group)).await;
             }
         });

@@ -30,7 +30,7 @@ macro_rules! modules {
     };
 }
 
-fn environment(wants_huge_pages: bool) -> BTreeMap<String, String> {
+fn environment(wants_huge_pages: bool, bytecode: Option<&str>) -> BTreeMap<String, String> {
     let modules = modules!(
         "aggregate",
         "calls",
@@ -50,6 +50,7 @@ fn environment(wants_huge_pages: bool) -> BTreeMap<String, String> {
     modules
         .into_iter()
         .chain([package])
+        .chain(bytecode.map(|hex| ("godel_repl__bytecode", hex)))
         .chain(settings)
         .chain(tuning)
         .map(|(name, value)| (name.into(), value.into()))
@@ -64,9 +65,9 @@ pub struct Interpreter {
 }
 
 impl Interpreter {
-    pub async fn start(mut desk: Desk<'_>, is_lazy: bool) -> Result<Self, Error> {
+    pub async fn start(mut desk: Desk<'_>, is_lazy: bool, bytecode: Option<&str>) -> Result<Self, Error> {
         let argv = ["python3", "-S", "-c", BOOT].map(str::to_owned).to_vec();
-        let environment = environment(!is_lazy && desk.context.characters() > HUGE_PAGES_CHARACTERS);
+        let environment = environment(!is_lazy && desk.context.characters() > HUGE_PAGES_CHARACTERS, bytecode);
         let (program, opening) =
             tokio::join!(desk.sandbox.start(argv, environment), opening(desk.sandbox, desk.context, is_lazy));
         let program = program.map_err(cannot_start)?;

@@ -32,6 +32,8 @@ use crate::{
 
 /// Up to this many characters, `context` is a real `str`.
 pub const MAX_STR_CHARACTERS: u64 = 64_000_000;
+/// Linux takes no longer environment variable.
+const MAX_VARIABLE_BYTES: usize = 127 << 10;
 const MAX_ERROR_BYTES: usize = 8_000;
 
 pub enum Query {
@@ -69,6 +71,10 @@ pub struct Executed {
     pub draft: Option<String>,
 }
 
+/// It comes out of a sandbox, if before any model's code has run there, so share it within one tree only.
+#[derive(Default)]
+pub struct Bytecode(tokio::sync::OnceCell<Option<String>>);
+
 /// Dropping it kills the interpreter. It is of no use after an error, or a call that was cancelled.
 pub struct Repl {
     sandbox: Arc<dyn Sandbox>,
@@ -83,7 +89,30 @@ impl Repl {
     /// Returns when it is ready for code.
     pub async fn start(sandbox: Arc<dyn Sandbox>, context: Context, block_timeout: Duration) -> Result<Self, Error> {
         let is_lazy = context.characters() > MAX_STR_CHARACTERS;
-        Self::start_as(sandbox, context, block_timeout, is_lazy).await
+        Self::start_as(sandbox, context, block_timeout, is_lazy, None).await
+    }
+
+    /// Like [`Self::start`], but only the first of those that share `bytecode` compiles the REPL's own code.
+    pub async fn start_among(
+        sandbox: Arc<dyn Sandbox>,
+        context: Context,
+        block_timeout: Duration,
+        bytecode: &Bytecode,
+    ) -> Result<Self, Error> {
+        let is_lazy = context.characters() > MAX_STR_CHARACTERS;
+        let start = |bytecode| Self::start_as(sandbox.clone(), context.clone(), block_timeout, is_lazy, bytecode);
+        let mut first = None;
+        let compile = async {
+            let (_, done) = first.insert(start(None).await?).command(&["bytecode"], None).await?;
+            let is_usable =
+                |hex: &String| hex.len() < MAX_VARIABLE_BYTES && hex.bytes().all(|it| it.is_ascii_hexdigit());
+            Ok::<_, Error>(done.answer.filter(is_usable))
+        };
+        let compiled = bytecode.0.get_or_try_init(|| compile).await?;
+        match first {
+            Some(first) => Ok(first),
+            None => start(compiled.as_deref()).await,
+        }
     }
 
     async fn start_as(
@@ -91,8 +120,9 @@ impl Repl {
         context: Context,
         block_timeout: Duration,
         is_lazy: bool,
+        bytecode: Option<&str>,
     ) -> Result<Self, Error> {
-        let interpreter = Interpreter::start(Desk::new(&*sandbox, &context, None), is_lazy).await?;
+        let interpreter = Interpreter::start(Desk::new(&*sandbox, &context, None), is_lazy, bytecode).await?;
         Ok(Self { sandbox, context, block_timeout, is_lazy, interpreter: Some(interpreter), blocks: 0 })
     }
 
@@ -131,7 +161,7 @@ impl Repl {
             Outcome::Interrupted(stop, done) => (stop, done.draft, "Your variables are kept."),
             Outcome::Stuck(stop) => {
                 drop(interpreter);
-                interpreter = Interpreter::start(desk, self.is_lazy).await?;
+                interpreter = Interpreter::start(desk, self.is_lazy, None).await?;
                 (stop, None, "It ignored the interrupt, so Python was restarted: your variables are gone.")
             }
         };

@@ -45,7 +45,8 @@ fn after_a_kill_a_tree_resumes_by_itself_and_repeats_only_what_was_in_flight() {
     assert!(done["model_cost"].money() >= lab.model.bill(PRICE));
     lab.assert_no_sandboxes();
 
-    assert_eq!(lab.run("", CODE).ok(), done["answer"].text());
+    let undisturbed = lab.run("--json", CODE).json();
+    assert_eq!([&undisturbed["answer"], &undisturbed["calls"]], [&done["answer"], &done["calls"]]);
     assert_eq!(lab.model.requests().len() - requests, requests - 4);
 }
 

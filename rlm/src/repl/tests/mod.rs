@@ -72,7 +72,7 @@ impl Session {
 
     async fn with(context: Context, timeout: Duration, is_lazy: bool) -> Self {
         let sandbox = LocalSandbox::new();
-        let repl = Repl::start_as(sandbox.clone(), context, timeout, is_lazy).await.unwrap();
+        let repl = Repl::start_as(sandbox.clone(), context, timeout, is_lazy, None).await.unwrap();
         Self { repl, echo: Echo { batches: Mutex::default(), gate: Semaphore::new(0) }, sandbox }
     }
 
