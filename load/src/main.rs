@@ -11,6 +11,7 @@ mod recovery;
 mod report;
 mod runc;
 mod spawn;
+mod transfer;
 mod wait;
 
 use std::{env, path::Path};
@@ -22,9 +23,10 @@ use crate::host::Scratch;
 /// Keeps its files in the folder that it is given, and prints its rows.
 type Benchmark = fn(&Path) -> Result<()>;
 
-const BENCHMARKS: [(&str, Benchmark); 7] = [
+const BENCHMARKS: [(&str, Benchmark); 8] = [
     ("spawn", spawn::run),
     ("fleet", fleet::run),
+    ("transfer", transfer::run),
     ("commands", commands::run),
     ("takeover", recovery::takeover),
     ("start-kafka", recovery::start_on_kafka),

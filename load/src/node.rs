@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use reqwest::{Client, RequestBuilder, Response};
+use reqwest::{Body, Client, RequestBuilder, Response};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
@@ -85,6 +85,10 @@ impl Node {
 
     pub async fn get(&self, path: &str) -> Result<Response> {
         self.send(self.client.get(format!("{}/api/v1/{path}", self.url))).await
+    }
+
+    pub async fn put(&self, path: &str, body: Body) -> Result<()> {
+        self.send(self.client.put(format!("{}/api/v1/{path}", self.url)).body(body)).await.map(drop)
     }
 
     pub fn read(&self, path: &str) -> Result<Value> {
