@@ -83,6 +83,8 @@ pub enum Verb {
         #[command(flatten)]
         process: Process,
     },
+    /// Open a login shell in an agent, with a terminal
+    Shell(Agent),
     /// List the agents that have not ended
     #[command(alias = "list", alias = "ps")]
     Ls {

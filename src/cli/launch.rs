@@ -146,6 +146,11 @@ pub async fn exec(
     conclude(session, request, &ending, code).await
 }
 
+pub async fn shell(session: &Session, agent: AgentName) -> anyhow::Result<u8> {
+    let argv = ["sh", "-c", r#"exec "$(command -v bash || echo sh)" -l"#].map(String::from).into();
+    exec(session, agent, None, &[], Process { tty: true, cwd: None, argv }).await
+}
+
 fn launch(flags: LaunchFlags, process: Option<Process>) -> anyhow::Result<Launch> {
     let LaunchFlags { name, runtime, isolation, cpu, memory, disk, pids, timeout, grace, restart, budget, .. } = flags;
     let repo = flags.repo.map(|repo| {

@@ -137,6 +137,7 @@ async fn perform(verb: Verb, session: &Session) -> anyhow::Result<u8> {
         Verb::Exec { agent, timeout, env, process } => {
             return launch::exec(session, agent, timeout, &env, process).await;
         }
+        Verb::Shell(Agent { agent }) => return launch::shell(session, agent).await,
         Verb::Wait(Agent { agent }) => return agents::wait(session, &agent).await,
         Verb::Rlm(verb) => return rlm::perform(session, verb).await,
         Verb::Verify => return node::verify(session).await,

@@ -147,6 +147,14 @@ fn a_command_has_a_terminal_only_if_asked() {
 }
 
 #[test]
+fn a_shell_has_a_terminal_and_passes_on_its_exit_code() {
+    let godel = Godel::new();
+    godel.call("spawn --name box").ok();
+    let session = r#"echo 'stty size; exit 7' | script -qec 'stty rows 33 cols 101; "$GODEL" shell box' /dev/null"#;
+    assert_mentions(&godel.on_host(&format!("{session} || echo code $?")).ok(), &["33 101", "code 7"]);
+}
+
+#[test]
 fn costs_are_grouped_and_add_up() {
     let godel = Godel::new();
     godel.call("team set research").ok();
