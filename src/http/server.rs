@@ -63,18 +63,24 @@ where
     }
 }
 
-async fn converse(mut stream: impl AsyncRead + AsyncWrite + Unpin, router: Router, stopping: CancellationToken) {
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    router: Router,
+    stopping: CancellationToken,
+) {
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT)
-        .serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(router));
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
+        .with_upgrades();
     match stopping.run_until_cancelled(&mut connection).await {
         None => {
             Pin::new(&mut connection).graceful_shutdown();
             connection.await.ok();
         }
         Some(Ok(())) => {
-            drop(connection);
+            // An upgraded connection is no longer ours.
+            let Some(mut stream) = connection.into_parts().map(|parts| parts.io.into_inner()) else { return };
             stopping.run_until_cancelled(timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink()))).await;
         }
         Some(Err(_)) => {}

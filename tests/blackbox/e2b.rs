@@ -58,6 +58,19 @@ fn the_newest_async_python_sdk_works() {
 }
 
 #[test]
+fn the_code_interpreter_works() {
+    let godel = Godel::new();
+    for flavour in ["sync", "async"] {
+        python(&godel, "services").env("FLAVOUR", flavour).arg("interpreter").ok();
+    }
+}
+
+#[test]
+fn a_sandboxs_ports_are_reached_through_the_node() {
+    python(&Godel::new(), "services").arg("ports").ok();
+}
+
+#[test]
 fn the_javascript_sdk_works() {
     if !lacks("root, for a disk that can fill up", host::is_root()) {
         let (godel, node) = (Godel::new(), installed("tests/e2b/node", &[]));
@@ -198,6 +211,10 @@ fn any_node_of_a_cluster_answers() {
     // These sandboxes are made on the first node, and used through the second.
     let program = installed("tests/venv", &["e2b-newest", "tests/e2b/newest.txt"]);
     let suite = after_godel_env(&remote, "env").arg(format!("E2B_SANDBOX_URL={}", cluster[1].url)).arg(program);
-    let tests = ["test_commands.Commands", "test_files.Files.test_a_signed_url_opens_one_file_in_one_way"];
-    suite.arg("-B").arg(in_repository("tests/e2b/suite.py")).arg(tests[0]).arg(tests[1]).ok();
+    let tests = [
+        "test_commands.Commands",
+        "test_files.Files.test_a_signed_url_opens_one_file_in_one_way",
+        "ports.Ports.test_a_request_arrives_as_it_was_sent_but_for_its_token",
+    ];
+    suite.arg("-B").arg(in_repository("tests/e2b/suite.py")).arg(tests[0]).arg(tests[1]).arg(tests[2]).ok();
 }

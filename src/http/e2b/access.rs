@@ -13,11 +13,13 @@ use godel_events::{AgentId, Code, Error};
 use godel_guest::wire::route;
 use serde::Deserialize;
 
+use super::ports::Service;
 use crate::{http::now, node::Node};
 
 pub const SANDBOX_ID: HeaderName = HeaderName::from_static("e2b-sandbox-id");
 pub const SANDBOX_PORT: HeaderName = HeaderName::from_static("e2b-sandbox-port");
 pub const ACCESS_TOKEN: HeaderName = HeaderName::from_static("x-access-token");
+pub const TRAFFIC_TOKEN: HeaderName = HeaderName::from_static("e2b-traffic-access-token");
 
 /// All that a request for a file may say in its query.
 #[derive(Deserialize)]
@@ -33,7 +35,8 @@ struct FileQuery {
 
 /// A token is checked before its sandbox is looked for, so a wrong one does not tell whether that exists.
 pub async fn sandbox_of(node: &Node, head: &Parts) -> Result<AgentId, Error> {
-    if head.uri.path() == route::FILES {
+    let service = Service::of(&head.headers)?;
+    if service == Service::Envd && head.uri.path() == route::FILES {
         let Query(file) = Query::<FileQuery>::try_from_uri(&head.uri)
             .map_err(|rejection| Error::invalid("query", format_args!("{:.500}", rejection.body_text())))?;
         if file.signature.is_some() && !head.headers.contains_key(ACCESS_TOKEN) {
@@ -41,13 +44,28 @@ pub async fn sandbox_of(node: &Node, head: &Parts) -> Result<AgentId, Error> {
         }
     }
     let id = head.headers.get(SANDBOX_ID).and_then(|id| id.to_str().ok()?.parse().ok());
-    let token = head.headers.get(ACCESS_TOKEN).map_or(&[][..], |token| token.as_bytes());
-    id.filter(|id| is_same(&node.access_token(id), token)).ok_or_else(|| {
+    let bears = |name, token: String| head.headers.get(name).is_some_and(|given| is_same(&token, given.as_bytes()));
+    // Python's SDK sends only the traffic token when it manages the interpreter's contexts.
+    let runs_nothing = match service {
+        Service::Envd => false,
+        Service::Interpreter => head.uri.path() != route::EXECUTE,
+        Service::Port(_) => true,
+    };
+    let is_let_in = |id: &AgentId| {
+        bears(ACCESS_TOKEN, node.access_token(id)) || runs_nothing && bears(TRAFFIC_TOKEN, traffic_token(node, id))
+    };
+    id.filter(is_let_in).ok_or_else(|| {
+        let name = if runs_nothing { "E2B-Traffic-Access-Token" } else { "X-Access-Token" };
         Error::new(
             Code::Unauthorized,
-            "X-Access-Token is not this sandbox's; connecting to the sandbox gives its token",
+            format_args!("{name} is not this sandbox's; connecting to the sandbox gives its token"),
         )
     })
+}
+
+/// Opens a sandbox's ports, and can be shared without giving away its files and commands.
+pub fn traffic_token(node: &Node, id: &AgentId) -> String {
+    hex::encode(blake3::derive_key("godel: a sandbox's ports", node.access_token(id).as_bytes()))
 }
 
 /// A signed URL does not name its sandbox, so each live one's token is tried.

@@ -5,10 +5,12 @@
 
 mod access;
 mod errors;
+mod interpreter;
 mod lifecycle;
 mod listing;
 mod messages;
 mod options;
+mod ports;
 mod proxy;
 mod sandbox;
 mod streams;

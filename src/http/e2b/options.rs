@@ -14,7 +14,7 @@ use super::{
 
 const DEFAULT_TIMEOUT: Span = Span::from_secs(300);
 /// All of them are the host's own system.
-const TEMPLATES: [&str; 1] = [BASE];
+const TEMPLATES: [&str; 2] = [BASE, "code-interpreter-v1"];
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -16,7 +16,8 @@ use godel_projections::AgentView;
 use super::{
     access::{self, ACCESS_TOKEN, SANDBOX_ID, SANDBOX_PORT},
     errors::{self, unsupported},
-    lifecycle, messages, options,
+    interpreter, lifecycle, messages, options,
+    ports::{self, Service},
     sandbox::{self, AUTO_RESUME},
     streams,
 };
@@ -25,7 +26,6 @@ use crate::{
     node::{Caller, Node, Peers},
 };
 
-const ENVD_PORT: &str = "49983";
 /// Between nodes, `Authorization` is theirs, and the client's own travels here.
 const USER: HeaderName = HeaderName::from_static("godel-user");
 const FILESYSTEM: [&str; 9] =
@@ -48,6 +48,7 @@ const HEADERS: [&str; 12] = [
 
 /// Takes the requests that name a sandbox, and signed URLs, which name none.
 pub async fn data_plane(State(app): State<App>, mut request: Request, next: Next) -> Response {
+    ports::route_by_host(request.headers_mut());
     if !request.headers().contains_key(SANDBOX_ID) && request.uri().path() != route::FILES {
         return next.run(request).await;
     }
@@ -95,11 +96,14 @@ async fn running(node: &Node, id: &AgentId, may_wake: bool) -> Result<AgentView,
 }
 
 async fn ask_guest(node: &Node, agent: &AgentView, request: Request) -> Result<Response, Error> {
-    if request.headers().get(SANDBOX_PORT).is_some_and(|port| port != ENVD_PORT) {
-        return Err(unsupported("reaching a port inside a sandbox"));
+    let guest = node.guest(agent).await?;
+    match Service::of(request.headers())? {
+        Service::Envd => {}
+        Service::Interpreter => return interpreter::ask(&guest, node.environment(&agent.id)?, request).await,
+        Service::Port(port) => return ports::ask(&guest, port, request).await,
     }
     let (mut head, mut body) = request.into_parts();
-    let (guest, path) = (node.guest(agent).await?, head.uri.path().to_owned());
+    let path = head.uri.path().to_owned();
     head.headers = passing(&head.headers);
     match (&head.method, path.as_str(), path.split_once(".Filesystem/")) {
         (&Method::GET, route::HEALTH, _) | (&Method::GET | &Method::POST, route::FILES, _) => {}
@@ -135,7 +139,13 @@ async fn hand_over(
     agent: &AgentView,
     request: Request,
 ) -> Result<Response, Error> {
-    let mut headers = passing(request.headers());
+    let mut headers = match Service::of(request.headers())? {
+        Service::Port(_) if request.headers().contains_key(header::UPGRADE) => {
+            return Err(unsupported(format_args!("upgrading a connection through any node but the sandbox's, {host}")));
+        }
+        Service::Port(_) => ports::passing(request.headers()),
+        Service::Envd | Service::Interpreter => passing(request.headers()),
+    };
     headers.remove(header::CONTENT_LENGTH);
     let user = headers.remove(header::AUTHORIZATION).map(|user| (USER, user));
     headers

@@ -97,6 +97,7 @@ pub fn detail<Q>(ask: &Ask<Q>, agent: &AgentView) -> Value {
     let on_timeout = if agent.on_timeout == OnTimeout::Pause { "pause" } else { "kill" };
     let mut detail = summary(agent);
     detail["envdAccessToken"] = ask.node.access_token(&agent.id).into();
+    detail["trafficAccessToken"] = super::access::traffic_token(&ask.node, &agent.id).into();
     detail["domain"] = domain_of(host.unwrap_or("localhost")).into();
     detail["allowInternetAccess"] = (agent.isolation == godel_events::Isolation::None).into();
     detail["lifecycle"] = json!({ "onTimeout": on_timeout, "autoResume": agent.labels.contains_key(AUTO_RESUME) });
