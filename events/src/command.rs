@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AgentId, CommandId, Copied, Invalid, Isolation, Key, KeyId, Money, Offer, Report, Span, Spec, Task, TeamName,
-    TeamPatch, Timestamp, TreeId,
+    AgentId, CommandId, Copied, Invalid, Isolation, Key, KeyId, Money, NewSnapshot, Offer, Report, SnapshotCommand,
+    SnapshotId, Span, Spec, Task, TaskId, TeamName, TeamPatch, Timestamp, TreeId,
     tree::{Seat, TreeCommand},
 };
 
@@ -49,6 +49,7 @@ pub enum Command {
     Agent(AgentId, AgentCommand),
     Tree(TreeId, TreeCommand),
     Key(KeyCommand),
+    Snapshot(SnapshotCommand),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,6 +81,10 @@ pub enum AgentCommand {
     Stop {
         grace: Option<Span>,
     },
+    Snapshot(TaskId, NewSnapshot),
+    Restore(TaskId, SnapshotId),
+    /// With a grace period, unless that is the agent's own.
+    StopAndKeep(NewSnapshot, Option<Span>),
     /// Files went in or out as a stream, past the log.
     NoteCopy(Copied),
     Report(Report),

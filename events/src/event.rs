@@ -7,8 +7,8 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
 use crate::{
-    AgentId, Done, Error, Exit, KeyId, Money, Offer, Period, Placement, Rate, Remains, Span, Spec, Task, TaskId,
-    TeamName, TeamSettings, Timestamp, TreeId,
+    AgentId, Done, Error, Exit, KeyId, Money, NewSnapshot, Offer, Period, Placement, Rate, Remains, RemovalReason,
+    Snapshot, SnapshotId, Span, Spec, Task, TaskId, TeamName, TeamSettings, Timestamp, TreeId,
     text::words,
     tree::{Seat, TreeEvent},
 };
@@ -85,6 +85,12 @@ pub enum AgentEvent {
     Interrupted { cause: Ending, restart_at: Timestamp },
     #[serde(rename = "agent.restarting")]
     Restarting { incarnation: u32 },
+    /// This incarnation ends at once, and the next one has the snapshot's files.
+    #[serde(rename = "agent.restoring")]
+    Restoring { snapshot: SnapshotId },
+    /// It will be stopped, and this snapshot taken of what it leaves.
+    #[serde(rename = "agent.keeping")]
+    Keeping(NewSnapshot),
     #[serde(rename = "agent.stopping")]
     Stopping { ending: Ending, kill_at: Timestamp },
     #[serde(rename = "agent.stopped")]
@@ -117,6 +123,8 @@ pub enum AgentEvent {
     TaskFailed { task: TaskId, error: Error },
     #[serde(rename = "file.copied")]
     Copied(Copied),
+    #[serde(rename = "snapshot.created")]
+    SnapshotCreated(Snapshot),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -129,6 +137,8 @@ pub enum TeamEvent {
     BudgetWarning(Threshold),
     #[serde(rename = "budget.exhausted")]
     BudgetExhausted(Threshold),
+    #[serde(rename = "snapshot.removed")]
+    SnapshotRemoved { snapshot: SnapshotId, reason: RemovalReason },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    AgentEvent, AgentId, AgentState, Answer, Code, Done, EndReason, Ended, Error, Event, PauseReason, TaskId, TreeId,
-    tree::TreeEvent,
+    AgentEvent, AgentId, AgentState, Answer, Code, Done, EndReason, Ended, Error, Event, PauseReason, Snapshot,
+    SnapshotId, TaskId, TreeId, tree::TreeEvent,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +40,11 @@ pub enum Goal {
     Paused,
     Ended,
     Task(TaskId),
+    /// The task fetches the snapshot, and then the agent starts on it.
+    Restored {
+        task: TaskId,
+        snapshot: SnapshotId,
+    },
 }
 
 impl Awaited {
@@ -64,7 +69,10 @@ impl Awaited {
                 Some(Err(Error::new(Code::Conflict, format_args!("agent {agent} was paused again before it ran"))))
             }
             (Goal::Paused, E::Paused { .. }) => about_agent(json!({ "state": AgentState::Paused })),
-            (Goal::Running | Goal::Paused, E::Stopped(ended) | E::Failed(ended)) => Some(Err(too_late(agent, ended))),
+            (Goal::Restored { snapshot, .. }, E::Started { .. }) => about_agent(json!({ "snapshot": snapshot })),
+            (Goal::Running | Goal::Paused | Goal::Restored { .. }, E::Stopped(ended) | E::Failed(ended)) => {
+                Some(Err(too_late(agent, ended)))
+            }
             (Goal::Ended, E::Stopped(ended) | E::Failed(ended)) => {
                 about_agent(joined(json!({ "state": ended.ending.reason.state() }), json!(ended)))
             }
@@ -76,8 +84,14 @@ impl Awaited {
                     json!({ "path": file.path, "bytes": file.content.bytes, "hash": file.content.hash })
                 }
                 Done::Pulled(branch) => json!({ "branch": branch }),
+                Done::Snapshotted(Snapshot { id, name, entries, bytes, added_bytes }) => {
+                    json!({ "snapshot": id, "name": name, "entries": entries, "bytes": bytes, "added_bytes": added_bytes })
+                }
+                Done::Fetched(snapshot) => json!({ "snapshot": snapshot }),
             }),
-            (Goal::Task(id), E::TaskFailed { task, error }) if task == id => Some(Err(error.clone())),
+            (Goal::Task(id) | Goal::Restored { task: id, .. }, E::TaskFailed { task, error }) if task == id => {
+                Some(Err(error.clone()))
+            }
             _ => None,
         }
     }

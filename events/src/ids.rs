@@ -62,6 +62,18 @@ checked_text!(
     "a tree's id: `t` and 15 lower-case letters or digits"
 );
 checked_text!(
+    /// `s`, the team's slot in two base-36 digits, and 13 random ones.
+    SnapshotId,
+    |text| text.len() == 16 && text.starts_with('s') && is_base36(text) && slot_in(text).is_some(),
+    "a snapshot's id: `s` and 15 lower-case letters or digits"
+);
+checked_text!(
+    /// Every [`SnapshotId`] is also a valid name, so this type also serves for "an id or a name".
+    SnapshotName,
+    is_name,
+    "a snapshot's id or name: up to 63 letters, digits, dots, dashes and underscores, starting with a letter or digit"
+);
+checked_text!(
     /// Names something within a tree, by chance or by a digest of what it is.
     Token,
     |text| (1..=32).contains(&text.len()) && is_base36(text),
@@ -133,6 +145,28 @@ impl TreeId {
 
     pub fn slot(&self) -> u16 {
         slot_in(&self.0).unwrap_or_default()
+    }
+}
+
+impl SnapshotId {
+    pub fn mint(team: &TeamName, random: u64) -> Self {
+        Self(format!("s{}{}", base36(team.slot().into(), 2), base36(random, 13)).into())
+    }
+
+    pub fn slot(&self) -> u16 {
+        slot_in(&self.0).unwrap_or_default()
+    }
+}
+
+impl SnapshotName {
+    pub fn as_id(&self) -> Option<SnapshotId> {
+        self.0.parse().ok()
+    }
+}
+
+impl From<SnapshotId> for SnapshotName {
+    fn from(id: SnapshotId) -> Self {
+        Self(id.0)
     }
 }
 

@@ -17,6 +17,7 @@ mod order;
 mod quantity;
 mod record;
 pub mod request;
+mod snapshot;
 mod spec;
 mod task;
 mod team;
@@ -32,12 +33,13 @@ pub use event::{
     TeamEvent, Threshold,
 };
 pub use goal::{Awaited, Goal, Subject};
-pub use ids::{AgentId, AgentName, CommandId, KeyId, SLOTS, TaskId, TeamName, Token, TreeId};
+pub use ids::{AgentId, AgentName, CommandId, KeyId, SLOTS, SnapshotId, SnapshotName, TaskId, TeamName, Token, TreeId};
 pub use model::{Api, Model, TokenPrice, Tokens};
 pub use money::{Meter, Money, Price, Rate};
 pub use order::{Condition, Enforced, Enforcement, Observation, Order, Placement, Remains, Report, Usage, Want};
 pub use quantity::{Cpu, Size, Span};
 pub use record::{Answer, OwedReply, Record, Reply, ReplyNote};
+pub use snapshot::{Needs, NewSnapshot, Provenance, RemovalReason, Snapshot, SnapshotCommand};
 pub use spec::{Isolation, Offer, OnTimeout, Repo, Resources, Restart, Sealed, Spec};
 pub use task::{Blob, Branch, Done, Exec, Exit, ExitReason, File, Stdin, Task, Terminal, Work};
 pub use team::{Balance, TeamPatch, TeamSettings};

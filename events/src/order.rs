@@ -9,7 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AgentId, Branch, Done, Error, Exit, File, Offer, Span, Spec, Task, TaskId, TeamName, Timestamp, text::words,
+    AgentId, Branch, Done, Error, Exit, File, NewSnapshot, Offer, Provenance, Snapshot, Span, Spec, Task, TaskId,
+    TeamName, Timestamp, text::words,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +30,9 @@ pub struct Order {
     pub report_at: Option<Timestamp>,
     /// Accepted and not finished.
     pub tasks: Vec<Task>,
+    pub origin: Option<Provenance>,
+    /// To be taken before its files are removed.
+    pub keep: Option<NewSnapshot>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -126,6 +130,10 @@ pub struct Remains {
     pub usage: Option<Usage>,
     pub branch: Option<Branch>,
     pub outputs: Vec<File>,
+    /// Its home, if it was stopped with `keep`.
+    #[serde(default)]
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    pub kept: Option<Box<Snapshot>>,
     /// What could not be kept, and why.
     pub warnings: Vec<String>,
 }

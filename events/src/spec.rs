@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{AgentName, Cpu, Exec, Money, Price, Size, Span, text::words};
+use crate::{AgentName, Cpu, Exec, Money, Price, Size, SnapshotId, Span, text::words};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Spec {
@@ -22,6 +22,10 @@ pub struct Spec {
     pub labels: BTreeMap<String, String>,
     pub env: Option<Sealed>,
     pub repo: Option<Repo>,
+    /// What its home begins as.
+    #[serde(default)]
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<SnapshotId>,
     /// The command that the agent exists to run. It ends when this does.
     pub job: Option<Exec>,
     /// Files to keep when it ends.

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Sealed, Span, TaskId, text::words};
+use crate::{NewSnapshot, Sealed, Snapshot, SnapshotId, Span, TaskId, text::words};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Task {
@@ -24,6 +24,9 @@ pub enum Work {
     },
     /// Brings the agent's work back to its repository as a branch.
     Pull,
+    Snapshot(NewSnapshot),
+    /// Fetches the snapshot that the agent is to go back to.
+    Restore(SnapshotId),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -84,6 +87,8 @@ pub enum Done {
     Read(File),
     Written(File),
     Pulled(Branch),
+    Snapshotted(Snapshot),
+    Fetched(SnapshotId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -41,6 +41,8 @@ pub struct State {
     deadline: Instant,
     ran_before: Duration,
     thawed_at: Option<Instant>,
+    /// How many readers keep the workload frozen, whatever its term.
+    holds: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,6 +63,7 @@ impl Lease {
             deadline: Instant::now(),
             ran_before: Duration::ZERO,
             thawed_at: None,
+            holds: 0,
         };
         Ok(Self {
             workload,
@@ -72,7 +75,9 @@ impl Lease {
 
     pub fn reading(&self) -> Reading {
         let state = self.state();
-        Reading { at_millis: millis(wall_clock()), ran_millis: millis(state.ran()), frozen: state.thawed_at.is_none() }
+        // A hold stops the meter, but the lease goes on.
+        let frozen = state.thawed_at.is_none() && !(state.is_held() && state.left().is_some());
+        Reading { at_millis: millis(wall_clock()), ran_millis: millis(state.ran()), frozen }
     }
 
     pub fn phase(&self) -> Phase {
@@ -100,6 +105,23 @@ impl Lease {
         }
         self.until(|state| state.phase == Phase::Stopped).await;
         Ok(())
+    }
+
+    /// Waits for the end of a stop that is under way.
+    pub async fn at_rest(&self) -> Phase {
+        self.until(|state| matches!(state.phase, Phase::Leasing | Phase::Stopped)).await;
+        self.phase()
+    }
+
+    /// Freezes the workload until [`Self::let_go`], which is due even if this fails, or until a stop.
+    pub fn hold(&self) -> io::Result<()> {
+        self.state.send_modify(|state| state.holds += 1);
+        self.settle()
+    }
+
+    pub fn let_go(&self) -> io::Result<()> {
+        self.state.send_modify(|state| state.holds -= 1);
+        self.settle()
     }
 
     /// Waits for the thaw. False if a stop came first.
@@ -158,15 +180,14 @@ impl Lease {
     fn settle(&self) -> io::Result<()> {
         let state = self.state();
         let until = Duration::from_millis(state.term.until_millis);
-        let left = state.deadline.saturating_duration_since(Instant::now());
         if state.phase >= Phase::Killing {
             Ok(())
-        } else if left.is_zero() || until <= wall_clock() {
-            self.expire().or_else(|failure| self.steady_alarm.set(RETRY, TimerfdTimerFlags::empty()).and(Err(failure)))
-        } else {
+        } else if let Some(left) = state.left().filter(|_| !state.is_held()) {
             self.wall_alarm.set(until, TimerfdTimerFlags::ABSTIME)?;
             self.steady_alarm.set(left, TimerfdTimerFlags::empty())?;
             self.thaw()
+        } else {
+            self.expire().or_else(|failure| self.steady_alarm.set(RETRY, TimerfdTimerFlags::empty()).and(Err(failure)))
         }
     }
 
@@ -215,6 +236,20 @@ impl Lease {
 }
 
 impl State {
+    pub fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    /// Of the term, unless either clock says that it is over.
+    fn left(&self) -> Option<Duration> {
+        let left = self.deadline.saturating_duration_since(Instant::now());
+        (!left.is_zero() && Duration::from_millis(self.term.until_millis) > wall_clock()).then_some(left)
+    }
+
+    fn is_held(&self) -> bool {
+        self.holds > 0 && self.phase == Phase::Leasing
+    }
+
     fn ran(&self) -> Duration {
         self.ran_before + self.thawed_at.map_or(Duration::ZERO, |since| since.elapsed())
     }

@@ -12,7 +12,7 @@ use crate::{
     interpreter, process,
     server::Sandbox,
     tunnel,
-    wire::{Code, Empty, Fault, WatchEvent, route},
+    wire::{Code, Empty, Fault, WatchEvent, route, survey},
 };
 
 pub async fn answer(sandbox: Rc<Sandbox>, request: Request<Incoming>) -> Result<Response, Infallible> {
@@ -49,7 +49,7 @@ async fn watch(
     files::watch(&sandbox.places, request, http::keepalive(&head.headers)).await
 }
 
-async fn unary(sandbox: &Sandbox, request: Request<Incoming>) -> Result<Response, Fault> {
+async fn unary(sandbox: &Rc<Sandbox>, request: Request<Incoming>) -> Result<Response, Fault> {
     let (head, body) = request.into_parts();
     let unknown =
         || Fault::new(Code::Unimplemented, format_args!("{} {} is not supported", head.method, head.uri.path()));
@@ -57,7 +57,7 @@ async fn unary(sandbox: &Sandbox, request: Request<Incoming>) -> Result<Response
         return Err(unknown());
     }
     account::check(&head)?;
-    let Sandbox { places, lease, commands, watchers, .. } = sandbox;
+    let Sandbox { places, lease, commands, watchers, .. } = &**sandbox;
     let done = |()| ok(Empty {});
     match head.uri.path() {
         route::LIST => Ok(ok(commands.list())),
@@ -76,6 +76,8 @@ async fn unary(sandbox: &Sandbox, request: Request<Incoming>) -> Result<Response
         route::CREATE_WATCHER => watchers.create(places, read_json(body).await?).await.map(ok),
         route::GET_WATCHER_EVENTS => watchers.events(read_json(body).await?).await.map(ok),
         route::REMOVE_WATCHER => watchers.remove(read_json(body).await?).map(done),
+        survey::SURVEY => files::survey(sandbox).await,
+        survey::FETCH => files::fetch(sandbox, read_json(body).await?),
         route::READ => Ok(ok(lease.reading())),
         route::LEASE => {
             lease.grant(read_json(body).await?).map_err(|cause| failed("freeze or thaw", &cause))?;

@@ -10,6 +10,7 @@ mod node;
 mod recovery;
 mod report;
 mod runc;
+mod snapshots;
 mod spawn;
 mod transfer;
 mod wait;
@@ -23,7 +24,7 @@ use crate::host::Scratch;
 /// Keeps its files in the folder that it is given, and prints its rows.
 type Benchmark = fn(&Path) -> Result<()>;
 
-const BENCHMARKS: [(&str, Benchmark); 8] = [
+const BENCHMARKS: [(&str, Benchmark); 9] = [
     ("spawn", spawn::run),
     ("fleet", fleet::run),
     ("transfer", transfer::run),
@@ -32,6 +33,7 @@ const BENCHMARKS: [(&str, Benchmark); 8] = [
     ("start-kafka", recovery::start_on_kafka),
     ("start-embedded", recovery::start_embedded),
     ("contexts", contexts::run),
+    ("snapshots", snapshots::run),
 ];
 
 fn main() -> Result<()> {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use godel_events::{
     AgentEvent, AgentId, AgentName, AgentState, Branch, Charge, Cpu, Done, Ended, Ending, Enforcement, File, Isolation,
-    Money, Offer, OnTimeout, Period, Principal, Rate, Record, Repo, Restart, Size, Span, Spec, TaskId, TeamName,
-    Timestamp, TreeId, Usage, tree::Seat,
+    Money, Offer, OnTimeout, Period, Principal, Rate, Record, Repo, Restart, Size, Snapshot, SnapshotId, Span, Spec,
+    TaskId, TeamName, Timestamp, TreeId, Usage, tree::Seat,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -45,6 +45,10 @@ pub struct AgentView {
     /// The command that it exists to run, if any.
     pub argv: Option<Vec<String>>,
     pub repo: Option<Repo>,
+    /// The one that it was forked from, or last restored to.
+    pub snapshot: Option<SnapshotId>,
+    /// The first incarnation to have the files that it has.
+    pub restored_in: u32,
     pub restart: Restart,
     pub restarts: u32,
     /// Set while it waits to restart.
@@ -71,6 +75,8 @@ pub struct AgentView {
     /// Its work, as last brought back.
     pub branch: Option<Branch>,
     pub outputs: Vec<File>,
+    /// Its home, if it was stopped with `keep`.
+    pub kept: Option<Snapshot>,
     pub warnings: Vec<String>,
     /// As last measured.
     pub usage: Option<Usage>,
@@ -113,6 +119,7 @@ impl Agent {
             metadata: spec.metadata.clone(),
             argv: spec.job.as_ref().map(|job| job.argv.clone()),
             repo: spec.repo.clone(),
+            snapshot: spec.snapshot.clone(),
             restart: spec.restart,
             restarts: 0,
             restart_at: None,
@@ -131,6 +138,8 @@ impl Agent {
             exec: None,
             branch: None,
             outputs: Vec::new(),
+            kept: None,
+            restored_in: 1,
             warnings: Vec::new(),
             usage: None,
             health: None,
@@ -166,8 +175,13 @@ impl Agent {
                 (view.message, view.restart_at) = (Some(cause.to_string()), Some(*restart_at));
             }
             E::Restarting { incarnation } => {
+                // A restore is no restart.
+                view.restarts += u32::from(view.restart_at.is_some());
                 (view.state, view.restart_at, view.incarnation) = (AgentState::Starting, None, *incarnation);
-                view.restarts += 1;
+            }
+            E::Restoring { snapshot } => {
+                view.enter(AgentState::Starting);
+                (view.snapshot, view.restored_in) = (Some(snapshot.clone()), view.incarnation + 1);
             }
             E::Stopping { ending, .. } => view.wind_up(AgentState::Stopping, ending),
             E::Stopped(ended) => view.end(AgentState::Stopped, ended, time),
@@ -189,6 +203,8 @@ impl Agent {
             | E::ExecFinished { .. }
             | E::TaskFinished { .. }
             | E::TaskFailed { .. }
+            | E::Keeping(_)
+            | E::SnapshotCreated(_)
             | E::Copied(_) => {}
         }
     }
@@ -233,6 +249,7 @@ impl AgentView {
         self.wind_up(state, ending);
         (self.ended_at, self.deadline, self.time_left) = (Some(time), None, None);
         (self.exec, self.exit_code) = (exec.clone(), *exit_code);
+        self.kept = remains.kept.as_deref().cloned();
         self.branch = remains.branch.clone().or(self.branch.take());
         (self.outputs, self.warnings, self.usage) = (remains.outputs.clone(), remains.warnings.clone(), remains.usage);
     }

@@ -18,6 +18,7 @@ use crate::{
     fault::{Fault, Outcome},
     file::{self, Mark},
     publish::{self, Tally, Timing},
+    snapshots,
     sql::{Json, Statements, integer},
     teams::{self, Team},
     trees::{Forest, Place},
@@ -89,6 +90,9 @@ impl Changes<'_> {
             Event::Team(TeamEvent::Set(settings)) => team.settings = settings.clone(),
             Event::Team(TeamEvent::BudgetExhausted(stop)) => team.last_stop = Some(*stop),
             Event::Team(TeamEvent::BudgetWarning(_)) => {}
+            Event::Team(TeamEvent::SnapshotRemoved { snapshot, .. }) => {
+                snapshots::remove(self.db, snapshot, record.time)?
+            }
             Event::Tree { tree, event } => {
                 return self.forest.event(record, place, team, tree, event).map(|()| Some(tree.clone()));
             }
@@ -122,6 +126,7 @@ impl Changes<'_> {
         };
         let rows = AgentRows { db: self.db, agent: &agent.view, sequence, time: record.time };
         self.timings.extend(rows.write(event)?);
+        snapshots::note(self.db, &agent.view, event, sequence, record.time)?;
         agent.apply(event, record.time);
         agent
             .seat
@@ -177,7 +182,7 @@ impl AgentRows<'_> {
             AgentEvent::Started { .. } if self.agent.started_at.is_none() => {
                 return Ok(Some(Timing::start_up(self.agent, self.time)));
             }
-            AgentEvent::Restarting { .. } => self.count(Tally::Restarts, "", 1)?,
+            AgentEvent::Restarting { .. } if self.agent.restart_at.is_some() => self.count(Tally::Restarts, "", 1)?,
             AgentEvent::Stopped(ended) | AgentEvent::Failed(ended) => {
                 self.count(Tally::Endings, ended.ending.reason.as_str(), 1)?;
             }

@@ -29,6 +29,7 @@ mod publish;
 mod query;
 mod redis_board;
 mod scrape;
+mod snapshots;
 mod sql;
 mod store;
 mod teams;
@@ -53,6 +54,7 @@ pub use keys::KeyView;
 pub use ledger::{CostQuery, CostRow, Costs, Dimension};
 pub use publish::HISTOGRAM_BUCKETS;
 pub use redis_board::RedisBoard;
+pub use snapshots::{SnapshotFilter, SnapshotView};
 pub use teams::{BudgetView, TeamView};
 pub use trees::{
     Bill, CallFilter, CallState, CallView, NodeFilter, NodeState, NodeView, Stretch, Toil, TreeFilter, TreeView,

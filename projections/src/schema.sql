@@ -30,6 +30,14 @@ CREATE TABLE execs (
     agent TEXT, id TEXT, sequence INTEGER NOT NULL, exec TEXT NOT NULL, PRIMARY KEY (agent, id)
 ) STRICT, WITHOUT ROWID;
 
+-- `snapshot` is null unless it was made. It is `live` from then until its removal.
+CREATE TABLE snapshots (
+    id TEXT PRIMARY KEY, team TEXT NOT NULL, agent TEXT NOT NULL, name TEXT, created INTEGER NOT NULL,
+    sequence INTEGER NOT NULL, live INTEGER NOT NULL, snapshot TEXT
+) STRICT;
+CREATE INDEX live_snapshots ON snapshots (created, team, sequence) WHERE live;
+CREATE INDEX snapshots_by_name ON snapshots (name, team) WHERE name IS NOT NULL;
+
 CREATE TABLE trees (
     id TEXT PRIMARY KEY, team TEXT NOT NULL, created INTEGER NOT NULL, sequence INTEGER NOT NULL,
     state TEXT NOT NULL, live INTEGER NOT NULL, tree TEXT NOT NULL

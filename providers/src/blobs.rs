@@ -6,6 +6,7 @@
 //! teams/TEAM/blobs/HASH                 content, named by its BLAKE3
 //! teams/TEAM/notes/AGENT/NAME.json      notes about an agent
 //! teams/TEAM/output/AGENT/EXEC/OFFSET   segments of an exec's output
+//! teams/TEAM/snapshots/                 see `snapshot/format.rs`
 //! store.id                              tells this store from others
 //! incoming/RANDOM                       large content whose hash is not known yet
 //! ```
@@ -27,8 +28,8 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use godel_events::{AgentId, Blob, Code, Error, Size, TaskId, TeamName, tree::Excerpt};
 use object_store::{
-    GetResult, GetResultPayload, ObjectStore, ObjectStoreExt, PutPayload, WriteMultipart, local::LocalFileSystem,
-    path::Path,
+    GetOptions, GetRange, GetResult, GetResultPayload, ObjectStore, ObjectStoreExt, PutPayload, WriteMultipart,
+    local::LocalFileSystem, path::Path,
 };
 use serde::{Serialize, de::DeserializeOwned};
 use tokio_util::io::ReaderStream;
@@ -50,11 +51,13 @@ const ABANDONED_AFTER: Duration = Duration::from_hours(1);
 #[derive(Clone, Debug)]
 pub struct Blobs {
     store: Arc<dyn ObjectStore>,
+    /// Unless it is a bucket.
+    folder: Option<Arc<std::path::Path>>,
 }
 
 impl Blobs {
     pub fn new(store: Arc<dyn ObjectStore>) -> Self {
-        Self { store }
+        Self { store, folder: None }
     }
 
     /// Tells stores apart, however they are reached. Whoever asks first mints it.
@@ -76,7 +79,7 @@ impl Blobs {
         make_durably(folder).map_err(|cause| Error::io(&doing, &cause))?;
         remove_abandoned(&folder.join(INCOMING));
         let store = LocalFileSystem::new_with_prefix(folder).map_err(|cause| store_error(&doing, &cause))?;
-        Ok(Self::new(Arc::new(store.with_fsync(true))))
+        Ok(Self { store: Arc::new(store.with_fsync(true)), folder: Some(folder.into()) })
     }
 
     pub async fn put(&self, team: &TeamName, content: Bytes) -> Result<Blob, Error> {
@@ -200,10 +203,37 @@ impl Blobs {
         }
     }
 
+    /// With the size of the whole.
+    pub(crate) async fn read_part(
+        &self,
+        path: &Path,
+        range: GetRange,
+        doing: &str,
+    ) -> Result<Option<(Bytes, u64)>, Error> {
+        let read = async {
+            let found = self.store.get_opts(path, GetOptions { range: Some(range), ..GetOptions::default() }).await?;
+            let size = found.meta.size;
+            found.bytes().await.map(|bytes| (bytes, size))
+        };
+        match read.await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            read => read.map(Some).map_err(|cause| store_error(doing, &cause)),
+        }
+    }
+
     /// The names of what is directly in a folder, in no order.
     pub(crate) async fn list(&self, folder: &Path, doing: &str) -> Result<Vec<String>, Error> {
         let found = self.store.list_with_delimiter(Some(folder)).await.map_err(|cause| store_error(doing, &cause))?;
         Ok(found.objects.iter().filter_map(|object| object.location.filename()).map(str::to_owned).collect())
+    }
+
+    /// The files of the writes to a folder that are under way, or were cut short, by the names that they were
+    /// to get. A listing leaves them out, and a bucket has none.
+    pub(crate) async fn drafts(&self, folder: &Path) -> Vec<(String, std::path::PathBuf)> {
+        let Some(folder) = self.folder.as_ref().map(|top| top.join(folder.as_ref())) else { return Vec::new() };
+        let draft = |file: fs::DirEntry| Some((file.file_name().to_str()?.split_once('#')?.0.into(), file.path()));
+        let list = move || fs::read_dir(folder).into_iter().flatten().flatten().filter_map(draft).collect();
+        tokio::task::spawn_blocking(list).await.unwrap_or_default()
     }
 
     pub(crate) async fn remove(&self, path: &Path, doing: &str) -> Result<(), Error> {
@@ -277,6 +307,10 @@ fn blob_path(team: &TeamName, blob: &Blob) -> Result<Path, Error> {
 
 fn note_path(team: &TeamName, agent: &AgentId, name: &str) -> Path {
     team_path(team, ["notes", agent.as_str(), &format!("{name}.json")])
+}
+
+pub(crate) fn snapshots_path(team: &TeamName) -> Path {
+    team_path(team, ["snapshots"])
 }
 
 pub(crate) fn output_path(team: &TeamName, agent: &AgentId, exec: &TaskId) -> Path {

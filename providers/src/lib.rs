@@ -8,6 +8,7 @@ mod provider;
 mod reconcile;
 mod repo;
 mod seal;
+mod snapshot;
 mod worktree;
 
 pub use blobs::{Blobs, Bucket};
@@ -18,4 +19,5 @@ pub use provider::{Blueprint, Provider, Sandbox};
 pub use reconcile::{ControlPlane, Reconciler, Site};
 pub use repo::Repos;
 pub use seal::Sealer;
+pub use snapshot::{Base, Freed, Register, Snapshots};
 pub use worktree::{Diagnosis, Finding, Status, Worktree, WorktreeSettings, diagnose};

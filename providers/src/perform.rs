@@ -9,7 +9,7 @@ use godel_events::{
     Work,
 };
 
-use crate::{Blobs, ByteStream, Guest, GuestError, Outputs, Process, Repos, Sealer};
+use crate::{Blobs, ByteStream, Guest, GuestError, Outputs, Process, Repos, Sealer, Snapshots};
 
 const MAX_FILE: Size = Size::from_mib(1024);
 /// These texts go into the journal, and a sandbox can choose their words.
@@ -24,19 +24,26 @@ pub struct Performer {
     outputs: Outputs,
     sealer: Sealer,
     repos: Repos,
+    snapshots: Snapshots,
 }
 
 impl Performer {
-    pub fn new(blobs: Blobs, outputs: Outputs, sealer: Sealer, repos: Repos) -> Self {
-        Self { blobs, outputs, sealer, repos }
+    pub fn new(blobs: Blobs, outputs: Outputs, sealer: Sealer, repos: Repos, snapshots: Snapshots) -> Self {
+        Self { blobs, outputs, sealer, repos, snapshots }
     }
 
     /// Safe to repeat after a crash or a dropped future: an exec is attached to, not run again, for
     /// which the caller must release it at the guest only once the report is committed.
     ///
     /// The only error is [`GuestError::Unreachable`]. With or without it, all the output that has
-    /// arrived is durable.
-    pub async fn perform(&self, guest: &Guest, order: &Order, task: &Task) -> Result<Report, GuestError> {
+    /// arrived is durable. `owner` must own a snapshot that is unpacked for this sandbox.
+    pub async fn perform(
+        &self,
+        guest: &Guest,
+        order: &Order,
+        task: &Task,
+        owner: Option<(u32, u32)>,
+    ) -> Result<Report, GuestError> {
         let team = &order.team;
         let done = match &task.work {
             Work::Exec(exec) => {
@@ -47,6 +54,11 @@ impl Performer {
             Work::Read { path } => self.read(guest, team, path).await.map(Done::Read),
             Work::Write { path, content } => self.write(guest, team, path, content).await.map(Done::Written),
             Work::Pull => self.pull(guest, order).await.map(Done::Pulled),
+            Work::Snapshot(new) => Box::pin(self.snapshots.take(guest, order, new, owner)).await.map(Done::Snapshotted),
+            Work::Restore(snapshot) => {
+                let fetched = Box::pin(self.snapshots.lend(order, snapshot, owner)).await;
+                fetched.map(|_| Done::Fetched(snapshot.clone())).map_err(GuestError::Refused)
+            }
         };
         let result = answer(done)?.map_err(|error| Error { message: cut(error.message, MAX_MESSAGE_BYTES), ..error });
         Ok(Report::TaskFinished { task: task.id.clone(), result })

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use godel_events::{AgentId, Enforcement, Error, Isolation, Offer, Resources};
 
-use crate::Guest;
+use crate::{Base, Guest};
 
 /// One incarnation of an agent's sandbox.
 #[derive(Clone, Debug)]
@@ -17,6 +17,8 @@ pub struct Blueprint {
     pub resources: Resources,
     /// A checkout on this host, which the sandbox gets a copy of and never changes.
     pub checkout: Option<PathBuf>,
+    /// Takes the place of the checkout and of all files from before that incarnation. It is never changed.
+    pub base: Option<(Base, u32)>,
 }
 
 pub struct Sandbox {

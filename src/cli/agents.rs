@@ -131,6 +131,8 @@ fn facts(agent: &AgentView) -> Vec<(&'static str, Option<String>)> {
         ("restarts", (agent.restarts > 0).then(|| agent.restarts.to_string())),
         ("labels", listed(agent.labels.iter().map(|(name, value)| format!("{name}={value}")).collect())),
         ("repo", agent.repo.as_ref().map(|repo| repo.path.clone())),
+        ("snapshot", agent.snapshot.as_ref().map(ToString::to_string)),
+        ("kept", agent.kept.as_ref().map(|kept| kept.id.to_string())),
         ("branch", agent.branch.as_ref().map(|branch| branch.name.clone())),
         ("outputs", listed(agent.outputs.iter().map(|file| file.path.clone()).collect())),
         ("warnings", listed(agent.warnings.clone())),

@@ -4,8 +4,8 @@ use std::{fmt::Display, path::PathBuf, str::FromStr};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use godel_events::{
-    AgentName, CommandId, Cpu, Isolation, KeyId, Money, Period, Restart, Size, Span, TaskId, TeamName, Timestamp,
-    TreeId,
+    AgentName, CommandId, Cpu, Isolation, KeyId, Money, Period, Restart, Size, SnapshotName, Span, TaskId, TeamName,
+    Timestamp, TreeId,
 };
 
 /// Runs AI agents in sandboxes, for many teams, under budgets that cannot be overspent.
@@ -107,6 +107,9 @@ pub enum Verb {
         /// Instead of the agent's own grace period
         #[arg(long, value_name = "DURATION")]
         grace: Option<Span>,
+        /// Take a snapshot of what it leaves, and print the snapshot's id
+        #[arg(long)]
+        keep: bool,
     },
     /// Freeze an agent, which stops its clock and its charge
     Pause(Agent),
@@ -137,6 +140,27 @@ pub enum Verb {
     Diff(Agent),
     /// Fetch an agent's changes to the branch godel/ID
     Pull(Agent),
+    /// Snapshots of agents' homes
+    #[command(subcommand)]
+    Snapshot(super::snapshots::SnapshotVerb),
+    /// End an agent's processes, and start it again on a snapshot's files
+    Restore {
+        #[arg(value_name = "ID")]
+        agent: AgentName,
+        snapshot: SnapshotName,
+        #[command(flatten)]
+        consent: super::snapshots::Consent,
+    },
+    /// Start agents on a snapshot's files, and print their ids
+    Fork {
+        #[arg(value_name = "SNAPSHOT")]
+        origin: SnapshotName,
+        /// How many; with --name, each gets its number after that
+        #[arg(short = 'n', long, value_name = "N", default_value_t = 1, value_parser = count)]
+        count: u32,
+        #[command(flatten)]
+        launch: LaunchFlags,
+    },
     /// Recursive language models: questions about contexts of any size
     #[command(subcommand)]
     Rlm(super::rlm::RlmVerb),
@@ -225,6 +249,9 @@ pub struct LaunchFlags {
     /// Give it a copy of this git checkout, and bring its work back as a branch
     #[arg(long, value_name = "DIR")]
     pub repo: Option<PathBuf>,
+    /// Begin with the files of this snapshot
+    #[arg(long)]
+    pub snapshot: Option<SnapshotName>,
     /// Cores, such as 2, 0.5 or 500m
     #[arg(long)]
     pub cpu: Option<Cpu>,

@@ -151,7 +151,7 @@ pub async fn shell(session: &Session, agent: AgentName) -> anyhow::Result<u8> {
     exec(session, agent, None, &[], Process { tty: true, cwd: None, argv }).await
 }
 
-fn launch(flags: LaunchFlags, process: Option<Process>) -> anyhow::Result<Launch> {
+pub(super) fn launch(flags: LaunchFlags, process: Option<Process>) -> anyhow::Result<Launch> {
     let LaunchFlags { name, runtime, isolation, cpu, memory, disk, pids, timeout, grace, restart, budget, .. } = flags;
     let repo = flags.repo.map(|repo| {
         let absolute = path::absolute(repo).ok().and_then(|repo| repo.into_os_string().into_string().ok());
@@ -173,6 +173,7 @@ fn launch(flags: LaunchFlags, process: Option<Process>) -> anyhow::Result<Launch
         argv,
         cwd,
         repo: repo.transpose()?,
+        snapshot: flags.snapshot,
         env: variables(&flags.env)?,
         labels: flags.label.into_iter().collect(),
         outputs: flags.output,
@@ -194,7 +195,7 @@ fn leaves_agent(error: &Error) -> bool {
 /// Returns when the agent has ended. Another interruption skips the grace period.
 async fn stop(client: &Client, agent: &AgentId, interrupts: &mut Interrupts) -> anyhow::Result<AgentView> {
     let ask = async |grace| {
-        let stop = Action::Stop(Stop { agent: agent.clone().into(), grace });
+        let stop = Action::Stop(Stop { agent: agent.clone().into(), grace, keep: false });
         unless_ended(client.command(stop.into(), false).await.map(drop))
     };
     let hurried = async {

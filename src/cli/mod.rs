@@ -18,6 +18,7 @@ mod schema;
 mod serve;
 mod session;
 mod signals;
+mod snapshots;
 mod teams;
 mod terminal;
 mod unpack;
@@ -145,7 +146,11 @@ async fn perform(verb: Verb, session: &Session) -> anyhow::Result<u8> {
         Verb::Logs { agent, follow, exec } => history::logs(session, &agent, exec, follow).await,
         Verb::Ls { all, state, sandboxes } => agents::list(session, all, state, sandboxes).await,
         Verb::Show(Agent { agent }) => agents::show(session, &agent).await,
-        Verb::Stop { agent, grace } => agents::change(session, Action::Stop(Stop { agent, grace })).await,
+        Verb::Stop { agent, grace, keep: true } => snapshots::stop_and_keep(session, agent, grace).await,
+        Verb::Stop { agent, grace, keep } => agents::change(session, Action::Stop(Stop { agent, grace, keep })).await,
+        Verb::Snapshot(verb) => snapshots::perform(session, verb).await,
+        Verb::Restore { agent, snapshot, consent } => snapshots::restore(session, agent, snapshot, consent).await,
+        Verb::Fork { origin, count, launch } => snapshots::fork(session, origin, count, launch).await,
         Verb::Pause(Agent { agent }) => agents::change(session, Action::Pause(Target { agent })).await,
         Verb::Resume { agent, budget } => agents::change(session, Action::Resume(Resume { agent, budget })).await,
         Verb::Extend { agent, by } => agents::change(session, Action::Extend(Extend { agent, by })).await,

@@ -12,7 +12,7 @@ use godel_rlm::model::ModelSettings;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Kafka};
+use super::{Address, Kafka, SnapshotSettings};
 
 const HIGHEST_PRICE: Money = Money::from_nanos(10_000 * 1_000_000_000);
 
@@ -32,6 +32,7 @@ pub(super) struct File {
     pub host_lost_after: Option<Span>,
     pub kafka: Kafka,
     pub defaults: Defaults,
+    pub snapshots: SnapshotSettings,
     pub providers: IndexMap<String, Runtime>,
     pub models: IndexMap<String, ModelSettings>,
 }

@@ -3,6 +3,7 @@
 mod data_dir;
 mod file;
 mod kafka;
+mod snapshots;
 
 use std::{
     env,
@@ -19,6 +20,7 @@ use godel_events::{Size, Span};
 use godel_providers::Bucket;
 use godel_rlm::model::{Catalog, ModelSettings};
 use serde::Serialize;
+pub use snapshots::{Retention, SnapshotSettings};
 
 use self::{file::File, kafka::Kafka};
 
@@ -49,6 +51,7 @@ pub struct Config {
     pub bucket_roots: Vec<String>,
     pub models: Vec<(String, ModelSettings)>,
     pub defaults: Defaults,
+    pub snapshots: SnapshotSettings,
     /// By name, in order of preference.
     pub runtimes: Vec<(String, Runtime)>,
     /// Takes the place of the one in the data folder.
@@ -100,6 +103,7 @@ impl Config {
             bucket_roots: file.bucket_roots,
             models: Vec::from_iter(file.models),
             defaults: file.defaults,
+            snapshots: file.snapshots,
             runtimes: match Vec::from_iter(file.providers) {
                 none if none.is_empty() => vec![("worktree".into(), Runtime::default())],
                 runtimes => runtimes,

@@ -19,6 +19,7 @@ mod openapi;
 mod relay;
 mod routes;
 mod server;
+mod snapshots;
 mod socket;
 mod teams;
 mod trajectory;

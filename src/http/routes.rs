@@ -17,7 +17,7 @@ use super::{
     failure::{Answer, Failure},
     files, gate, logs,
     openapi::Api,
-    relay, teams, trajectory, trees,
+    relay, snapshots, teams, trajectory, trees,
 };
 
 pub fn router(app: App) -> Router {
@@ -52,6 +52,9 @@ fn api() -> Api {
         .upload::<Octets, _, _, _>(M::PUT, "/agents/{agent}/archive", files::write_archive, "Unpack a tar archive")
         .route(M::GET, "/agents/{agent}/diff", files::diff, "Its changes to its repository, as a patch")
         .route(M::GET, "/agents/{agent}/outputs", files::output, "A file that was kept at its end")
+        .route(M::GET, "/snapshots", snapshots::list, "List snapshots, oldest first")
+        .route(M::GET, "/snapshots/{snapshot}", snapshots::show, "One snapshot, by its id or name")
+        .route(M::POST, "/gc", snapshots::collect, "Remove snapshots that are past keeping, and free their space")
         .route(M::GET, "/trees", trees::list, "List trees, oldest first")
         .route(M::GET, "/trees/{tree}", trees::show, "One tree")
         .route(M::GET, "/trees/{tree}/wait", trees::wait, "The tree, once it has ended or has a new revision")

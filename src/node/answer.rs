@@ -58,6 +58,7 @@ impl Node {
             "agent.stop" => Ok(json!({
                 "agent": id, "state": state, "reason": reason, "message": message, "exec": exec, "exit_code": exit_code,
                 "cost": cost, "ran": ran, "usage": usage, "branch": branch, "outputs": outputs, "warnings": warnings,
+                "kept": agent.kept,
             })),
             "agent.pull" if branch.is_some() => Ok(json!({ "agent": id, "branch": branch })),
             "agent.pull" => Err(Error::new(Code::Conflict, format_args!("agent {id} has ended, and left no branch"))),

@@ -6,7 +6,8 @@ use std::{collections::BTreeMap, path::Path};
 use base64::prelude::*;
 use godel_events::{
     AgentCommand, AgentId, AgentName, Answer, Code, Command, CommandId, Cpu, Envelope, Error, Exec, Header, Isolation,
-    Key, KeyCommand, KeyId, Offer, Reply, Spawn, Spec, Stdin, Task, TaskId, TeamName, TeamPatch, Work,
+    Key, KeyCommand, KeyId, Offer, RemovalReason, Reply, SnapshotCommand, SnapshotId, Spawn, Spec, Stdin, Task, TaskId,
+    TeamName, TeamPatch, Work,
     request::{self, Action, Launch, Request},
     tree::TreeCommand,
 };
@@ -15,6 +16,7 @@ use super::{
     Caller, Node,
     access::{hash_of, mint_secret},
     now,
+    snapshots::new_snapshot,
 };
 
 /// A request that may go ahead.
@@ -77,7 +79,11 @@ impl Node {
         if let (None, Some(tree)) = (&request.team, request.action.tree()) {
             request.team = Some(self.team_of_tree(tree).await?);
         }
-        let Prepared { team, command, secret } = self.prepare(caller, request, agent).await?;
+        let snapshot = match request.action.snapshot() {
+            Some(name) => Some(self.resolve_snapshot(caller, &mut request.team, name).await?),
+            None => None,
+        };
+        let Prepared { team, command, secret } = self.prepare(caller, request, agent, snapshot).await?;
         request.team = if team.is_system() { request.team.take() } else { Some(team.clone()) };
         let asked = serde_json::to_vec(&(&request.team, &request.action)).map_err(Error::internal)?;
         let header = Header {
@@ -101,12 +107,21 @@ impl Node {
         Ok(agent.id)
     }
 
-    async fn prepare(&self, caller: &Caller, request: &Request, agent: Option<AgentId>) -> Result<Prepared, Error> {
+    async fn prepare(
+        &self,
+        caller: &Caller,
+        request: &Request,
+        agent: Option<AgentId>,
+        snapshot: Option<SnapshotId>,
+    ) -> Result<Prepared, Error> {
         let team = request.team.clone().unwrap_or_else(TeamName::default_team);
         let task = |work| AgentCommand::Perform(Task { id: TaskId::mint(rand::random()), work });
         let for_team = |command| Ok(Prepared { team: team.clone(), command, secret: None });
+        let no_snapshot = || Error::invalid("data.snapshot", "expected a snapshot's id or name");
         let command = match &request.action {
-            Action::Spawn(launch) | Action::Run(launch) => return for_team(self.spawn(caller, &team, launch).await?),
+            Action::Spawn(launch) | Action::Run(launch) => {
+                return for_team(self.spawn(caller, &team, launch, snapshot).await?);
+            }
             Action::SetTeam(patch) => return for_team(self.set_team(caller, patch)?),
             Action::CreateKey(key) => return self.create_key(caller, request.team.clone(), key.name.clone()).await,
             Action::RevokeKey(revoke) => return self.revoke_key(caller, &revoke.key).await,
@@ -114,10 +129,21 @@ impl Node {
             Action::ResumeTree(resume) => return for_team(self.resume_tree(caller, &team, resume).await?),
             Action::CancelTree(it) => return for_team(Command::Tree(it.tree.clone(), TreeCommand::Cancel)),
             Action::ApproveTree(it) => return for_team(Command::Tree(it.tree.clone(), TreeCommand::Approve)),
+            Action::RemoveSnapshot(_) => {
+                let remove = SnapshotCommand::Remove(snapshot.ok_or_else(no_snapshot)?, RemovalReason::Requested);
+                return for_team(Command::Snapshot(remove));
+            }
+            Action::CreateSnapshot(create) => {
+                AgentCommand::Snapshot(TaskId::mint(rand::random()), new_snapshot(&team, create.name.clone()))
+            }
+            Action::Restore(_) => {
+                AgentCommand::Restore(TaskId::mint(rand::random()), snapshot.ok_or_else(no_snapshot)?)
+            }
             Action::Exec(exec) => task(Work::Exec(self.exec(&team, exec).await?)),
             Action::ReadFile(read) => task(Work::Read { path: read.path.clone() }),
             Action::WriteFile(write) => task(self.write(&team, write).await?),
             Action::Pull(_) => task(Work::Pull),
+            Action::Stop(stop) if stop.keep => AgentCommand::StopAndKeep(new_snapshot(&team, None), stop.grace),
             Action::Stop(stop) => AgentCommand::Stop { grace: stop.grace },
             Action::Pause(_) => AgentCommand::Pause,
             Action::Resume(resume) => AgentCommand::Resume { budget: resume.budget },
@@ -128,7 +154,13 @@ impl Node {
         for_team(Command::Agent(agent, command))
     }
 
-    async fn spawn(&self, caller: &Caller, team: &TeamName, launch: &Launch) -> Result<Command, Error> {
+    async fn spawn(
+        &self,
+        caller: &Caller,
+        team: &TeamName,
+        launch: &Launch,
+        snapshot: Option<SnapshotId>,
+    ) -> Result<Command, Error> {
         let offers = self.check_placement(caller, launch.runtime.as_deref(), launch.isolation, launch.cpu)?;
         let repo = match &launch.repo {
             Some(path) => Some(self.open_repo(caller, Path::new(path)).await?),
@@ -149,6 +181,7 @@ impl Node {
             labels: launch.labels.clone(),
             env: self.sealer.seal(&launch.env),
             repo,
+            snapshot,
             job: Some(job).filter(|job| !job.argv.is_empty()),
             outputs: launch.outputs.clone(),
             on_timeout: launch.on_timeout.unwrap_or_default(),

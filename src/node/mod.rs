@@ -8,6 +8,7 @@ mod identity;
 mod migrate;
 mod router;
 mod sandboxes;
+mod snapshots;
 mod storage;
 mod telemetry;
 mod trees;
@@ -30,13 +31,14 @@ use godel_events::{Code, Error, Offer, Timestamp};
 use godel_journal::Journal;
 use godel_projections::{AgentFilter, AgentView, Projections};
 use godel_providers::{
-    Blobs, Outputs, Performer, Provider, Reconciler, Repos, Sealer, Site, Worktree, WorktreeSettings,
+    Blobs, Outputs, Performer, Provider, Reconciler, Repos, Sealer, Site, Snapshots, Worktree, WorktreeSettings,
 };
 use godel_rlm::model::Catalog;
 pub use identity::AlreadyRunning;
 pub use migrate::{Migrated, Migration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use snapshots::Collection;
 use tokio::{sync::mpsc, task::block_in_place};
 pub use verify::Verification;
 
@@ -112,14 +114,16 @@ impl Node {
         }
 
         let repos = Repos::open(config.data_dir.folder("repos")?, blobs.clone())?;
+        let snapshots = open_snapshots(&config, &blobs)?;
         let providers = open_providers(&config, &identity.id)?;
         let offers = config.runtimes.iter().flat_map(|(name, _)| providers[name].offers()).collect();
         let control = Arc::new(Control::new(projections.clone()));
         let reconciler = Reconciler::new(Site {
             node: identity.id.clone(),
             providers,
-            performer: Performer::new(blobs.clone(), outputs.clone(), sealer.clone(), repos.clone()),
+            performer: Performer::new(blobs.clone(), outputs.clone(), sealer.clone(), repos.clone(), snapshots.clone()),
             repos,
+            snapshots,
             blobs: blobs.clone(),
             control: control.clone(),
             health_interval: config.health_interval.into(),
@@ -139,7 +143,6 @@ impl Node {
             |number| Partition::start(journal.clone(), number, checkpoints(&cache, number), effects.clone(), role);
         let router = Arc::new(Router { partitions: (0..journal.partitions()).map(start).collect(), peers });
         control.connect(router.clone());
-        let started_at = now();
         let node = Self {
             catalog: config.catalog(),
             drivers,
@@ -148,7 +151,7 @@ impl Node {
             blobs,
             config,
             identity,
-            started_at,
+            started_at: now(),
             journal,
             router,
             cluster,
@@ -161,6 +164,7 @@ impl Node {
         node.recovered().await?;
         let node = Arc::new(node);
         node.drivers.connect(&node);
+        tokio::spawn(Self::keep_collecting(Arc::downgrade(&node)));
         Ok(node)
     }
 
@@ -264,6 +268,10 @@ fn open_providers(config: &Config, node: &str) -> anyhow::Result<BTreeMap<String
         providers.insert(name.clone(), provider);
     }
     Ok(providers)
+}
+
+fn open_snapshots(config: &Config, blobs: &Blobs) -> anyhow::Result<Snapshots> {
+    Ok(Snapshots::open(&config.data_dir.folder("snapshots")?, blobs.clone(), config.snapshots.max_size)?)
 }
 
 fn checkpoints(cache: &Path, partition: u16) -> PathBuf {

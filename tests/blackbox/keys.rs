@@ -76,6 +76,7 @@ fn a_teams_key_sees_only_that_team() {
     let ((api, cli, own), (their_api, _, other)) = (ours, theirs);
     let file = their_api.command("file.write", json!({ "agent": "web", "path": "f", "content": "private" })).result();
     let exec = their_api.command("agent.exec", json!({ "agent": "web", "argv": ["cat", "f"] })).result();
+    let saved = their_api.command("snapshot.create", json!({ "agent": "web" })).result();
 
     assert_eq!(cli.exec("web", "hostname"), own);
     for read in ["ls --all", "team ls", "costs --by team,agent", "events"] {
@@ -96,6 +97,7 @@ fn a_teams_key_sees_only_that_team() {
             _ => "",
         };
         let path = path.replace("{agent}", &other).replace("{team}", "theirs").replace("{exec}", exec["exec"].text());
+        let path = path.replace("{snapshot}", saved["snapshot"].text()).replace("{tree}", "t000000000000000");
         let path = format!("{}?{query}", path.replace("{hash}", file["hash"].text()));
         let status = api.send(method, &path, "").status;
         assert!([403, 404].contains(&status), "{path} answers {status}");

@@ -26,5 +26,6 @@ mod output;
 mod real_models;
 mod repo;
 mod schemas;
+mod snapshots;
 mod tree_views;
 mod trees;

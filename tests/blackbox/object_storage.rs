@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::harness::{Cli, Cluster, Fields, Godel, Service, noise};
+use crate::harness::{Cli, Cluster, Fields, Godel, Service, at_once, noise};
 
 /// Without both an endpoint and keys, a node would look for them beyond this host.
 fn variables(s3: &Service) -> [(&'static str, String); 3] {
@@ -53,6 +53,27 @@ fn nodes_share_output_and_large_files_through_a_bucket() {
     let refused = serve("s3://godel/some/prefix").env("AWS_SECRET_ACCESS_KEY", "hunter2").exits(1);
     assert!(!refused.says(&["blob store", "403"]).stderr.contains("hunter2"));
     serve("S3://godel/some/prefix/").start().prints("listening on");
+}
+
+#[test]
+fn a_snapshot_in_a_bucket_is_forked_and_collected_by_any_node() {
+    let s3 = Service::started("s3");
+    let Some(cluster) = cluster_on(&s3, "s3://godel/snapshots").map(|cluster| cluster.start(2)) else { return };
+    let (first, second, sums) = (&cluster[0], &cluster[1], "cat * | md5sum");
+    first.spawn("--name web");
+    first.exec("web", "head -c 9M /dev/urandom > large; seq 300 | split -l 1");
+    let old = second.call("snapshot create web").ok();
+    let sum = first.exec("web", &format!("head -c 5M /dev/urandom > large; {sums}"));
+    second.call("snapshot create web --name new").ok();
+    first.call(format!("snapshot rm {old} --yes")).ok();
+    let freed = at_once([first, second], |node| node.call("snapshot gc --json").json()["freed_bytes"].number());
+    assert!(freed.iter().sum::<u64>() > 9 << 20, "{freed:?}");
+
+    let fork = second.call("fork new").ok();
+    assert!(second.sandboxes().contains(&fork));
+    assert_eq!(first.exec(&fork, &format!("{sums}; rm large")), sum);
+    first.call(format!("restore {fork} new --yes")).ok();
+    assert_eq!(first.exec(&fork, sums), sum);
 }
 
 #[test]

@@ -39,6 +39,9 @@ impl Agent {
             AgentCommand::Extend { by } => accepted = draft.extend(by)?,
             AgentCommand::SetTimeout { timeout, keep_longer } => accepted = draft.set_timeout(timeout, keep_longer)?,
             AgentCommand::Stop { grace } => accepted = draft.stop_on_request(grace)?,
+            AgentCommand::StopAndKeep(new, grace) => accepted = draft.stop_and_keep(new, grace)?,
+            AgentCommand::Snapshot(task, new) => accepted = draft.snapshot(task, new)?,
+            AgentCommand::Restore(task, snapshot) => accepted = draft.restore(task, snapshot)?,
             AgentCommand::NoteCopy(copied) => draft.emit(AgentEvent::Copied(copied)),
             AgentCommand::Report(report) => draft.hear(report),
             AgentCommand::Recall { until } => draft.recall_lease(until),
@@ -50,7 +53,7 @@ impl Agent {
 }
 
 impl Draft {
-    fn accept(&mut self, task: Task) -> Accepted {
+    pub fn accept(&mut self, task: Task) -> Accepted {
         let id = &self.agent.id;
         let runs_processes = matches!(task.work, Work::Exec(_) | Work::Pull);
         match self.agent.phase {
@@ -117,7 +120,7 @@ impl Draft {
         Ok((json!({}), Some(Goal::Running)))
     }
 
-    fn stop_on_request(&mut self, grace: Option<Span>) -> Accepted {
+    pub fn stop_on_request(&mut self, grace: Option<Span>) -> Accepted {
         match (self.agent.phase.clone(), grace.map(|grace| self.now + grace)) {
             (Phase::Stopping { ending, kill_at }, Some(sooner)) if sooner < kill_at => {
                 self.emit(AgentEvent::Stopping { ending, kill_at: sooner });

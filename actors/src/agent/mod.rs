@@ -4,18 +4,20 @@ mod decide;
 mod draft;
 mod lease;
 mod observe;
+mod snapshots;
 mod timeout;
 
 use std::sync::Arc;
 
 pub(crate) use draft::Decision;
 use godel_events::{
-    AgentEvent, AgentId, Ending, Meter, Money, Offer, Order, PauseReason, Period, Placement, Span, Spec, Task, TaskId,
-    TeamName, Timestamp, TreeId, Want, tree::Seat,
+    AgentEvent, AgentId, Ending, Meter, Money, Offer, Order, PauseReason, Period, Placement, Provenance, Span, Spec,
+    Task, TaskId, TeamName, Timestamp, TreeId, Want, tree::Seat,
 };
 pub(crate) use lease::{Budgets, Funds, Lease, SHORTEST_LEASE, fair_lease};
 use serde::{Deserialize, Serialize};
 
+use self::snapshots::Lineage;
 use crate::team::Standing;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +37,7 @@ pub struct Agent {
     tasks: Vec<Task>,
     /// The latest attempt at its job, and that attempt's exit code.
     attempt: Option<(TaskId, Option<i32>)>,
+    lineage: Lineage,
 }
 
 /// `Running`, `Pausing` and `Resuming` always have a lease, and `Paused` never has.
@@ -97,6 +100,7 @@ impl Agent {
             bill: Bill { meter, limit: spec.budget, spent: Money::ZERO, ran: Span::ZERO, until: Timestamp::EPOCH },
             tasks: Vec::new(),
             attempt: None,
+            lineage: Lineage::from(spec.snapshot.clone()),
             spec,
             offer,
             seat,
@@ -122,7 +126,7 @@ impl Agent {
             E::TaskAccepted(_) | E::ExecFinished { .. } | E::TaskFinished { .. } | E::TaskFailed { .. } => {
                 return self.apply_to_tasks(event);
             }
-            E::Copied(_) | E::BudgetSet { .. } => {}
+            E::Copied(_) | E::BudgetSet { .. } | E::SnapshotCreated(_) => {}
             _ => self.ordered_at = sequence,
         }
         self.apply_to_lifecycle(event);
@@ -147,6 +151,12 @@ impl Agent {
             E::Restarting { incarnation } => {
                 (self.phase, self.incarnation) = (Phase::Starting, Incarnation::numbered(*incarnation));
             }
+            E::Restoring { snapshot } => {
+                self.phase = Phase::Interrupted { restart_at: Timestamp::EPOCH };
+                self.lineage
+                    .restore(Provenance { snapshot: snapshot.clone(), incarnation: self.incarnation.number + 1 });
+            }
+            E::Keeping(new) => self.lineage.keep = Some(new.clone()),
             E::Stopping { ending, kill_at } => {
                 self.phase = Phase::Stopping { ending: ending.clone(), kill_at: *kill_at }
             }
@@ -204,6 +214,7 @@ impl Agent {
             needs: needs(PauseReason::BudgetExhausted),
             seat: self.seat.clone(),
             needs_of_tree: needs(PauseReason::TreeBudgetExhausted),
+            snapshots: self.needs(),
             is_stopping: matches!(self.phase, Phase::Stopping { .. }),
         })
     }
@@ -233,6 +244,8 @@ impl Agent {
             placement: self.incarnation.placement.clone(),
             want,
             report_at,
+            origin: self.lineage.origin.clone(),
+            keep: self.lineage.keep.clone(),
             tasks: if self.incarnation.placement.is_some() { self.tasks.clone() } else { Vec::new() },
         })
     }

@@ -16,10 +16,10 @@ impl Draft {
         match report {
             Report::Observed(seen) if seen.order == self.agent.ordered_at => self.observe(&seen),
             Report::ExecFinished { exec, exit } if is_under_way(&exec) => self.finish_exec(exec, exit),
-            Report::TaskFinished { task, result } if is_under_way(&task) => self.emit(match result {
-                Ok(done) => AgentEvent::TaskFinished { task, done },
-                Err(error) => AgentEvent::TaskFailed { task, error },
-            }),
+            Report::TaskFinished { task, result } if is_under_way(&task) => match result {
+                Ok(done) => self.finish_task(task, done),
+                Err(error) => self.emit(AgentEvent::TaskFailed { task, error }),
+            },
             Report::Removed(remains) => self.end(remains),
             Report::HostLost { last_seen } => self.lose_host(last_seen),
             _ => {}
@@ -124,7 +124,7 @@ impl Draft {
     }
 
     fn fail(&mut self, cause: Ending, grace: Span) {
-        let restarts = self.agent.incarnation.number - 1;
+        let restarts = self.agent.incarnation.number - 1 - self.agent.lineage.restores;
         let never_started = restarts == 0 && cause.reason == EndReason::StartFailed;
         if self.agent.spec.restart == Restart::OnFailure && restarts < MAX_RESTARTS && !never_started {
             self.emit(AgentEvent::Interrupted { cause, restart_at: self.now + FIRST_BACKOFF * (1 << restarts) });
@@ -136,6 +136,9 @@ impl Draft {
     fn end(&mut self, remains: Remains) {
         let (Phase::Stopping { ending, .. }, None) = (self.agent.phase.clone(), self.agent.lease) else { return };
         self.abandon_tasks(ExitReason::AgentEnded, &format!("the agent ended: {ending}"));
+        if let Some(snapshot) = &remains.kept {
+            self.emit(AgentEvent::SnapshotCreated(*snapshot.clone()));
+        }
         let (exec, exit_code) = self.agent.attempt.clone().unzip();
         let (state, bill) = (ending.reason.state(), self.agent.bill);
         let ended = Ended { ending, exec, exit_code: exit_code.flatten(), cost: bill.spent, ran: bill.ran, remains };

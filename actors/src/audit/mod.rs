@@ -154,7 +154,7 @@ impl Books {
                 return Ok(());
             }
             Event::Tree { tree, event } => return self.enter_for_tree(tree, event, now),
-            Event::Key(_) => return Ok(()),
+            Event::Key(_) | Event::Team(TeamEvent::SnapshotRemoved { .. }) => return Ok(()),
         };
         let term = (threshold.limit, threshold.period, threshold.period_start);
         ensure(self.alarms[alarm].replace(term) != Some(term), "the same budget alarm was raised twice")

@@ -12,13 +12,18 @@ use crate::{
 };
 
 /// Each journal, the events that it publishes, and what its default team spends.
-const HISTORIES: [(&str, &str, &str); 3] = [
+const HISTORIES: [(&str, &str, &str); 4] = [
     (include_str!("../../golden/journal-1.jsonl"), include_str!("../../golden/events-1.jsonl"), "0.91583"),
     (include_str!("../../golden/journal-1-trees.jsonl"), include_str!("../../golden/events-1-trees.jsonl"), "0.06"),
     (
         include_str!("../../golden/journal-1-timeouts.jsonl"),
         include_str!("../../golden/events-1-timeouts.jsonl"),
         "0.02",
+    ),
+    (
+        include_str!("../../golden/journal-1-snapshots.jsonl"),
+        include_str!("../../golden/events-1-snapshots.jsonl"),
+        "0.000019498",
     ),
 ];
 
@@ -76,7 +81,7 @@ fn the_pinned_journals_replay_to_the_same_money_and_checkpoints() {
     let digest = checkpoints.finalize().to_hex();
     assert_eq!(
         (LAYOUT, &digest[..16]),
-        (3, "978282cbaf890b76"),
+        (4, "8306b93ab122b07e"),
         "a core has changed: raise LAYOUT, then update both here"
     );
 }

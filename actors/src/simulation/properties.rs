@@ -15,6 +15,8 @@ enum Step {
     Spawn(&'static str, Box<Spec>),
     Ask(Index, AgentCommand),
     Exec(Index),
+    Snapshot(Index),
+    Restore(Index, Index),
     FinishTask(Index, i32),
     /// The provider obeys, and its report may be held up.
     Obey(Index, bool),
@@ -71,7 +73,9 @@ fn step() -> impl Strategy<Value = Step> {
         4 => (team(), any_spec()).prop_map(|(team, spec)| Step::Spawn(team, Box::new(spec))),
         5 => (agent(), command).prop_map(|(agent, command)| Step::Ask(agent, command)),
         1 => agent().prop_map(Step::Exec),
-        2 => (agent(), 0..2).prop_map(|(agent, code)| Step::FinishTask(agent, code)),
+        2 => agent().prop_map(Step::Snapshot),
+        2 => (agent(), any::<Index>()).prop_map(|(agent, snapshot)| Step::Restore(agent, snapshot)),
+        4 => (agent(), 0..2).prop_map(|(agent, code)| Step::FinishTask(agent, code)),
         10 => (agent(), any::<bool>()).prop_map(|(agent, is_late)| Step::Obey(agent, is_late)),
         4 => agent().prop_map(Step::Repeat),
         1 => agent().prop_map(Step::KillSandbox),
@@ -109,10 +113,22 @@ fn take(world: &mut World, step: Step, sent: &[Envelope]) -> Option<(Envelope, b
             let task = Task { id: TaskId::mint(world.mint()), work: Work::Exec(Exec::default()) };
             return pick(world, agent).map(|order| (ask(world, order, AgentCommand::Perform(task)), true));
         }
+        Step::Snapshot(agent) => {
+            let order = pick(world, agent)?;
+            let new = NewSnapshot { id: SnapshotId::mint(&order.team, world.mint()), name: None };
+            let command = AgentCommand::Snapshot(TaskId::mint(world.mint()), new);
+            return Some((ask(world, order, command), true));
+        }
+        Step::Restore(agent, snapshot) => {
+            let order = pick(world, agent)?;
+            let kept = Vec::from_iter(world.state.teams[&order.team].snapshot_needs().kept);
+            let snapshot = kept.get(snapshot.index(kept.len().max(1)))?.clone();
+            let command = AgentCommand::Restore(TaskId::mint(world.mint()), snapshot);
+            return Some((ask(world, order, command), true));
+        }
         Step::FinishTask(agent, code) => {
             let order = pick(world, agent)?;
-            let exit = Exit { exit_code: Some(code), reason: ExitReason::Exited, message: None };
-            let report = Report::ExecFinished { exec: order.tasks.first()?.id.clone(), exit };
+            let report = finished(order.tasks.last()?.clone(), code);
             return Some((Envelope::internal(order.team, order.agent, AgentCommand::Report(report)), true));
         }
         Step::Obey(agent, is_late) => return Some((world.obey(&pick(world, agent)?.agent)?, !is_late)),
@@ -125,6 +141,20 @@ fn take(world: &mut World, step: Step, sent: &[Envelope]) -> Option<(Envelope, b
         Step::Crash => world.crash(),
     }
     None
+}
+
+fn finished(Task { id: task, work }: Task, code: i32) -> Report {
+    let done = match work {
+        Work::Snapshot(NewSnapshot { id, name }) => {
+            Done::Snapshotted(Snapshot { id, name, entries: 0, bytes: 0, added_bytes: 0 })
+        }
+        Work::Restore(snapshot) => Done::Fetched(snapshot),
+        _ => {
+            let exit = Exit { exit_code: Some(code), reason: ExitReason::Exited, message: None };
+            return Report::ExecFinished { exec: task, exit };
+        }
+    };
+    Report::TaskFinished { task, result: Ok(done) }
 }
 
 /// A node mints a new id for each try at a spawn, so an id never comes back once its answer has expired.

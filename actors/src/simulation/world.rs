@@ -51,6 +51,7 @@ pub fn spec() -> Spec {
         labels: BTreeMap::new(),
         env: None,
         repo: None,
+        snapshot: None,
         job: None,
         outputs: Vec::new(),
         on_timeout: godel_events::OnTimeout::Stop,
@@ -80,6 +81,7 @@ pub fn from_client(team: &TeamName, id: &str, command: Command) -> Envelope {
         Command::Agent(..) => "agent.command",
         Command::Tree(..) => "tree.command",
         Command::Key(_) => "key.command",
+        Command::Snapshot(_) => "snapshot.command",
     };
     let header =
         Header { id: id.parse().unwrap(), kind: kind.into(), fingerprint: format!("{kind}/{id}"), traceparent: None };

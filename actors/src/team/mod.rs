@@ -3,12 +3,13 @@
 mod admit;
 mod budget;
 mod roster;
+mod snapshots;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use godel_events::{
-    AgentEvent, AgentId, Balance, Event, Money, Period, Span, TeamEvent, TeamName, TeamSettings, Timestamp, TreeId,
-    tree::TreeEvent,
+    AgentEvent, AgentId, Balance, Event, Money, Period, SnapshotId, Span, TeamEvent, TeamName, TeamSettings, Timestamp,
+    TreeId, tree::TreeEvent,
 };
 pub(crate) use roster::{Standing, TreeStanding};
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,7 @@ pub struct Team {
     exhausted: Option<Term>,
     /// The latest, each with the round that it began.
     resumptions: VecDeque<(TreeId, u32)>,
+    snapshots: BTreeSet<SnapshotId>,
     /// Follows from its agents' and trees' states, so a checkpoint stays small however many it has.
     #[serde(skip)]
     roster: Roster,
@@ -49,6 +51,7 @@ impl Team {
             warned: None,
             exhausted: None,
             resumptions: VecDeque::new(),
+            snapshots: BTreeSet::new(),
             roster: Roster::default(),
         }
     }
@@ -73,6 +76,8 @@ impl Team {
             Event::Team(TeamEvent::BudgetWarning(threshold)) => self.warned = Some(threshold.into()),
             Event::Team(TeamEvent::BudgetExhausted(threshold)) => self.exhausted = Some(threshold.into()),
             Event::Agent { event: AgentEvent::Charged(charge), .. } => self.spend(charge.from, charge.amount),
+            Event::Agent { event: AgentEvent::SnapshotCreated(made), .. } => _ = self.snapshots.insert(made.id.clone()),
+            Event::Team(TeamEvent::SnapshotRemoved { snapshot, .. }) => _ = self.snapshots.remove(snapshot),
             Event::Tree { tree, event } => match &**event {
                 TreeEvent::CallFinished(end) => self.spend(end.at, end.cost),
                 TreeEvent::Resumed { round, .. } => {

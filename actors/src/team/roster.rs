@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use godel_events::{AgentId, AgentName, Money, Rate, Resources, Span, Timestamp, TreeId, tree::Seat};
+use godel_events::{AgentId, AgentName, Money, Needs, Rate, Resources, Span, Timestamp, TreeId, tree::Seat};
 
 use crate::agent::Lease;
 
@@ -18,6 +18,8 @@ pub(crate) struct Standing {
     /// What it waits for, while its tree's budget keeps it paused.
     pub needs_of_tree: Option<Money>,
     pub is_stopping: bool,
+    /// Most agents have none.
+    pub snapshots: Option<Box<Needs>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +86,10 @@ impl Roster {
 
     pub fn get(&self, agent: &AgentId) -> Option<&Standing> {
         self.agents.get(agent)
+    }
+
+    pub fn standings(&self) -> impl Iterator<Item = &Standing> {
+        self.agents.values()
     }
 
     pub fn named(&self, name: &AgentName) -> Option<&AgentId> {

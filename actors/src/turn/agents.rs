@@ -53,9 +53,9 @@ pub(super) async fn ask(
     let asked = id.clone();
     let look_up = move |team: &mut Team| {
         let tree = team.standing_of(&asked)?.seat.as_ref().map(|seat| seat.tree.clone());
-        Some((tree, team.funds_for(&asked, now), team.next_sequence()))
+        Some((tree, team.funds_for(&asked, now), team.next_sequence(), team.allow(&command).map(|()| command)))
     };
-    let Some((tree, team_funds, sequence)) = cast.team(team, look_up).await? else {
+    let Some((tree, team_funds, sequence, allowed)) = cast.team(team, look_up).await? else {
         return Ok(Err(Error::no_live_agent(team, &id)));
     };
     let mut budgets = Budgets { team: team_funds, tree: None };
@@ -63,7 +63,8 @@ pub(super) async fn ask(
         let asked = id.clone();
         budgets.tree = cast.tree(tree, move |tree| tree.funds_for(&asked)).await?;
     }
-    let decide = move |agent: &mut Agent| agent.decide(command, budgets, now).map(|made| accept(agent, made, sequence));
+    let decide =
+        move |agent: &mut Agent| agent.decide(allowed?, budgets, now).map(|made| accept(agent, made, sequence));
     match cast.agent(&id, decide).await? {
         Ok(accepted) => {
             if let Some(Change::Agent(_, None)) = accepted.change {

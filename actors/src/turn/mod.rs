@@ -8,8 +8,8 @@ mod agents;
 mod trees;
 
 use godel_events::{
-    AgentId, Awaited, Code, Command, Envelope, Error, Event, KeyCommand, KeyEvent, Order, Principal, Record, TeamEvent,
-    TeamName, Timestamp, TreeId, tree::Directive,
+    AgentId, Awaited, Code, Command, Envelope, Error, Event, KeyCommand, KeyEvent, Order, Principal, Record,
+    SnapshotCommand, TeamEvent, TeamName, Timestamp, TreeId, tree::Directive,
 };
 use serde_json::{Value, json};
 
@@ -104,6 +104,7 @@ pub(crate) async fn take_turn(cast: &mut impl Cast, envelope: Envelope, now: Tim
             Ok(Accepted::event(json!({ "team": team }), Event::Team(TeamEvent::Set(settings))))
         }
         Command::Key(command) => Ok(decide_key(command)),
+        Command::Snapshot(command) => cast.team(&team, move |team| decide_snapshot(team, command)).await?,
         Command::Tree(tree, command) => trees::ask(cast, &team, tree, command, now).await?,
         Command::Spawn(spawn) => agents::spawn(cast, &team, *spawn, now).await?,
         Command::Agent(agent, command) => agents::ask(cast, &team, agent, command, now).await?,
@@ -139,6 +140,17 @@ fn decide_key(command: KeyCommand) -> Accepted {
             Accepted::event(json!({ "id": key.id, "team": key.team }), Event::Key(KeyEvent::Created(key)))
         }
         KeyCommand::Revoke(id) => Accepted::event(json!({ "id": id }), Event::Key(KeyEvent::Revoked { id })),
+    }
+}
+
+fn decide_snapshot(team: &Team, command: SnapshotCommand) -> Result<Accepted, Error> {
+    match command {
+        SnapshotCommand::Remove(snapshot, reason) => {
+            team.require_snapshot(&snapshot)?;
+            let result = json!({ "snapshot": snapshot });
+            Ok(Accepted::event(result, Event::Team(TeamEvent::SnapshotRemoved { snapshot, reason })))
+        }
+        SnapshotCommand::Needs => Ok(Accepted { result: json!(team.snapshot_needs()), ..Accepted::default() }),
     }
 }
 

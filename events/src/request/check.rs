@@ -21,6 +21,7 @@ const MAX_QUESTION_BYTES: usize = 64 << 10;
 const MAX_CREDENTIALS_BYTES: usize = 32 << 10;
 /// Together with the limits above, this keeps every record within its own.
 const MAX_ARGV_AND_ENV_BYTES: usize = 128 << 10;
+const LIKE_AN_ID: &str = "this could be taken for an id; add a dash, or make it longer or shorter";
 
 impl Span {
     /// How long an agent or an exec may be given.
@@ -74,7 +75,12 @@ impl Request {
             Action::ResumeTree(resume) => {
                 resume.limits(Limits::default()).check().and(check_credentials(&resume.credentials))
             }
+            Action::CreateSnapshot(create) => {
+                require(create.name.as_ref().is_none_or(|name| name.as_id().is_none()), "data.name", LIKE_AN_ID)
+            }
             Action::Pause(_)
+            | Action::Restore(_)
+            | Action::RemoveSnapshot(_)
             | Action::Pull(_)
             | Action::RevokeKey(_)
             | Action::CancelTree(_)
@@ -96,7 +102,7 @@ impl Launch {
 
     fn check(&self) -> Result<(), Error> {
         let like_an_id = self.name.as_ref().is_some_and(|name| name.as_str().parse::<AgentId>().is_ok());
-        require(!like_an_id, "data.name", "this could be taken for an id; add a dash, or make it longer or shorter")?;
+        require(!like_an_id, "data.name", LIKE_AN_ID)?;
         self.resources(Resources::default()).check("data")?;
         within("data.timeout", self.timeout, Span::TIMEOUTS)?;
         within("data.grace", self.grace, GRACE)?;

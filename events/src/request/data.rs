@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
 use serde_json::Value;
 
-use crate::{AgentName, Cpu, Isolation, KeyId, Money, OnTimeout, Restart, Size, Span, Terminal};
+use crate::{AgentName, Cpu, Isolation, KeyId, Money, OnTimeout, Restart, Size, SnapshotName, Span, Terminal};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
@@ -17,6 +17,9 @@ pub struct Launch {
     pub isolation: Option<Isolation>,
     /// The absolute path of a git repository on the node's host.
     pub repo: Option<String>,
+    /// The id or name of a snapshot that its home begins as. `repo` is then only where its work comes back to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<SnapshotName>,
     pub cpu: Option<Cpu>,
     pub memory: Option<Size>,
     pub disk: Option<Size>,
@@ -74,6 +77,9 @@ pub struct Stop {
     pub agent: AgentName,
     /// Between TERM and KILL. By default the agent's own.
     pub grace: Option<Span>,
+    /// Takes a snapshot of its home once its processes have ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keep: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -2,15 +2,17 @@
 
 mod check;
 mod data;
+mod snapshot;
 mod tree;
 
 pub use data::{CreateKey, Exec, Extend, Launch, ReadFile, Resume, RevokeKey, SetTimeout, Stop, Target, WriteFile};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
+pub use snapshot::{CreateSnapshot, RemoveSnapshot, Restore};
 pub use tree::{ResumeTree, StartTree, TreeTarget};
 
-use crate::{AgentName, Code, CommandId, Error, TeamName, TeamPatch, TreeId};
+use crate::{AgentName, Code, CommandId, Error, SnapshotName, TeamName, TeamPatch, TreeId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Request {
@@ -68,6 +70,11 @@ actions! {
     "agent.set_timeout" => SetTimeout(SetTimeout),
     /// Brings the agent's work to the branch `godel/ID` of its repository.
     "agent.pull" => Pull(Target),
+    /// Ends the agent's processes, and starts it again on a snapshot's files. Done when it is up.
+    "agent.restore" => Restore(Restore),
+    /// Keeps all of the agent's home. Done when that is durable.
+    "snapshot.create" => CreateSnapshot(CreateSnapshot),
+    "snapshot.remove" => RemoveSnapshot(RemoveSnapshot),
     "file.read" => ReadFile(ReadFile),
     "file.write" => WriteFile(WriteFile),
     /// Starts a recursive run. Done when it has ended, with an answer or without.
@@ -95,8 +102,21 @@ impl Action {
             | Self::Extend(Extend { agent, .. })
             | Self::SetTimeout(SetTimeout { agent, .. })
             | Self::Pull(Target { agent })
+            | Self::Restore(Restore { agent, .. })
+            | Self::CreateSnapshot(CreateSnapshot { agent, .. })
             | Self::ReadFile(ReadFile { agent, .. })
             | Self::WriteFile(WriteFile { agent, .. }) => Some(agent),
+            _ => None,
+        }
+    }
+
+    /// The existing snapshot that it names.
+    pub fn snapshot(&self) -> Option<&SnapshotName> {
+        match self {
+            Self::Spawn(launch) | Self::Run(launch) => launch.snapshot.as_ref(),
+            Self::Restore(Restore { snapshot, .. }) | Self::RemoveSnapshot(RemoveSnapshot { snapshot }) => {
+                Some(snapshot)
+            }
             _ => None,
         }
     }

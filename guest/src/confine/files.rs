@@ -6,24 +6,43 @@ use std::{
     io::{self, ErrorKind},
     os::{
         fd::AsRawFd,
-        unix::fs::{PermissionsExt, lchown, symlink},
+        unix::fs::{MetadataExt, PermissionsExt, lchown, symlink},
     },
     path::Path,
 };
 
-use rustix::mount::mount;
+use rustix::{
+    fs::{AtFlags, CWD, Timespec, Timestamps, utimensat},
+    mount::mount,
+};
 
-use super::{Failure, mounts::PLAIN, namespaces::Identity, plan::Step, remove_tree, tolerate};
+use super::{Failure, Plan, image::IMAGE, mounts::PLAIN, namespaces::Identity, plan::Step, remove_tree, tolerate};
 
 /// All that counts against the disk limit.
 pub const FILES: &str = "files";
 pub const HOME: &str = "files/home";
 pub const TMP: &str = "files/tmp";
 const REPO: &str = "files/home/repo";
-/// The agent's changes to the checkout. It exists for as long as `REPO` is not a copy.
+/// The agent's changes to the checkout. It exists for as long as the agent has no copy.
 const UPPER: &str = "files/upper";
 const WORK: &str = "files/work";
 const COPY: &str = "files/copy";
+
+/// Removes what the agent in `folder` wrote before it was restored. No process of it may be left.
+pub fn discard_outdated(folder: &Path, plan: &Plan) -> io::Result<()> {
+    let Some(restored) = plan.restored else { return Ok(()) };
+    let done = folder.join(format!("restored-{}", restored.incarnation));
+    if !fs::exists(&done)? {
+        [FILES, IMAGE].iter().try_for_each(|old| remove_tree(&folder.join(old)))?;
+        File::create(done)?;
+    }
+    Ok(())
+}
+
+/// Where the checkout appears.
+pub fn place_of_checkout(plan: &Plan) -> &'static str {
+    if plan.restored.is_some() { HOME } else { REPO }
+}
 
 pub fn make_top(owner: Identity) -> io::Result<()> {
     make_folder(FILES, owner)
@@ -37,20 +56,20 @@ pub fn make_rest(owner: Identity, has_checkout: bool) -> io::Result<()> {
     make_folder(TMP, owner)
 }
 
-/// Makes the checkout appear in the home folder, and says whether that took only an overlay.
-pub fn overlay_or_copy(path: &Path, checkout: &File, owner: Identity) -> Result<bool, Failure> {
+/// Makes the checkout appear at `place`, and says whether that took only an overlay.
+pub fn overlay_or_copy(path: &Path, checkout: &File, place: &str, owner: Identity) -> Result<bool, Failure> {
     if !Path::new(UPPER).exists() {
         return Ok(false);
     }
-    match overlay(path, owner) {
+    match overlay(path, place, owner) {
         Ok(()) => Ok(true),
         Err(refusal) if has_changes().unwrap_or(true) => Err(refusal).doing("mount the agent's checkout again"),
-        Err(_) => copy_once(checkout, owner).map(|()| false).doing("copy the checkout"),
+        Err(_) => copy_once(checkout, place, owner).map(|()| false).doing("copy the checkout"),
     }
 }
 
 /// Gives the agent a copy of the checkout, unless it has one.
-pub fn copy_once(checkout: &File, owner: Identity) -> io::Result<()> {
+pub fn copy_once(checkout: &File, place: &str, owner: Identity) -> io::Result<()> {
     if !Path::new(UPPER).exists() {
         return Ok(());
     }
@@ -60,7 +79,7 @@ pub fn copy_once(checkout: &File, owner: Identity) -> io::Result<()> {
     remove_tree(Path::new(COPY))?;
     copy_tree(Path::new(&format!("/proc/self/fd/{}/.", checkout.as_raw_fd())), Path::new(COPY), owner)?;
     // A launch that was killed may have got this far before.
-    tolerate(ErrorKind::DirectoryNotEmpty, fs::rename(COPY, REPO))?;
+    tolerate(ErrorKind::DirectoryNotEmpty, fs::rename(COPY, place))?;
     fs::remove_dir(UPPER)
 }
 
@@ -68,11 +87,11 @@ fn has_changes() -> io::Result<bool> {
     Ok(fs::read_dir(UPPER)?.next().is_some())
 }
 
-fn overlay(checkout: &Path, owner: Identity) -> io::Result<()> {
+fn overlay(checkout: &Path, place: &str, owner: Identity) -> io::Result<()> {
     // Unmounting an overlay syncs the host's whole disk unless it is volatile, and a volatile
     // overlay's work folder serves only once.
     remove_tree(Path::new(WORK))?;
-    for folder in [UPPER, WORK, REPO] {
+    for folder in [UPPER, WORK, place] {
         make_folder(folder, owner)?;
     }
     // A descriptor spares us the quoting of commas and colons. It must come from this mount namespace.
@@ -80,7 +99,7 @@ fn overlay(checkout: &Path, owner: Identity) -> io::Result<()> {
     let layers = format!("lowerdir=/proc/self/fd/{},upperdir={UPPER},workdir={WORK}", lower.as_raw_fd());
     let mount_with = |option: &str| -> io::Result<()> {
         let options = CString::new(format!("{layers},volatile,index=off,metacopy=off,{option}"))?;
-        Ok(mount("overlay", REPO, "overlay", PLAIN, options.as_c_str())?)
+        Ok(mount("overlay", place, "overlay", PLAIN, options.as_c_str())?)
     };
     // Redirects let the checkout's folders be renamed, but only the host's real root can store them.
     let may_redirect = owner.built_by_root
@@ -106,14 +125,18 @@ fn copy_tree(from: &Path, to: &Path, owner: Identity) -> io::Result<()> {
             let entry = entry?;
             copy_tree(&entry.path(), &to.join(entry.file_name()), owner)?;
         }
-        fs::set_permissions(to, metadata.permissions())?;
     } else if metadata.is_symlink() {
         symlink(fs::read_link(from)?, to)?;
     } else if metadata.is_file() {
         fs::copy(from, to)?;
-        File::open(to)?.set_modified(metadata.modified()?)?;
     } else {
         return Ok(());
     }
-    lchown(to, Some(owner.uid), Some(owner.gid))
+    // The owner comes first, as a change of owner clears some of a mode's bits.
+    lchown(to, Some(owner.uid), Some(owner.gid))?;
+    if !metadata.is_symlink() {
+        fs::set_permissions(to, metadata.permissions())?;
+    }
+    let time = Timespec { tv_sec: metadata.mtime(), tv_nsec: metadata.mtime_nsec() };
+    Ok(utimensat(CWD, to, &Timestamps { last_access: time, last_modification: time }, AtFlags::SYMLINK_NOFOLLOW)?)
 }

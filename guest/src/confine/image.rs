@@ -27,7 +27,7 @@ use super::{
     tolerate, wait_until,
 };
 
-const IMAGE: &str = "disk.img";
+pub const IMAGE: &str = "disk.img";
 const UNFINISHED: &str = "disk.img.new";
 const BALLAST: &str = "files/ballast";
 /// Enough for the folders that a launch makes, so that an agent with a full disk can start again.

@@ -31,10 +31,12 @@ use std::{
 };
 
 pub use cgroup::Cgroups;
+pub use files::discard_outdated;
 pub use image::wait_until_detached;
 pub use launcher::{Launcher, become_launcher_if_asked};
+pub(crate) use namespaces::reading_everything;
 pub use namespaces::stand_in_for_root;
-pub use plan::{Failure, Held, LIFE, Limits, Outcome, PLAN, Plan, SOCKET};
+pub use plan::{Failure, Held, LIFE, Limits, Outcome, PLAN, Plan, Restored, SOCKET};
 pub use tree::remove_tree;
 
 /// How long the kernel gets to freeze, kill or release something.

@@ -20,10 +20,21 @@ pub struct Plan {
     pub limits: Limits,
     pub cgroups: Cgroups,
     pub checkout: Option<PathBuf>,
+    /// Set when the checkout is a snapshot of all of home.
+    #[serde(default)]
+    pub restored: Option<Restored>,
     /// Kept from the sandbox even if they lie in a system folder. The paths hold no links.
     pub hidden: Vec<PathBuf>,
     /// The guest exits as soon as it has written its outcome.
     pub trial: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Restored {
+    /// The files of incarnations before this one are discarded.
+    pub incarnation: u32,
+    /// Whether commands start in the repository.
+    pub in_repo: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -65,7 +65,8 @@ pub fn run(launch: Launch, inheritance: Inheritance) -> io::Result<()> {
         Err(failure) => return launch.finish(&Err(failure)),
     };
     let Inheritance { plan, listener, controls, checkout, keeper, .. } = inheritance;
-    let workdir = if checkout.is_some() { home.join("repo") } else { home.clone() };
+    let in_repo = plan.restored.map_or(checkout.is_some(), |restored| restored.in_repo);
+    let workdir = if in_repo { home.join("repo") } else { home.clone() };
     drop(checkout);
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     env::set_current_dir("/")?;
@@ -97,7 +98,7 @@ fn confine(Inheritance { plan, identity, checkout, .. }: &Inheritance) -> Result
     let image = Image::mount(plan.limits.disk_bytes, *identity).doing("mount the agent's disk")?;
     files::make_rest(*identity, checkout.is_some()).doing("make the agent's folders")?;
     let overlay = match plan.checkout.as_ref().zip(checkout.as_ref()) {
-        Some((path, folder)) => files::overlay_or_copy(path, folder, *identity)?,
+        Some((path, folder)) => files::overlay_or_copy(path, folder, files::place_of_checkout(plan), *identity)?,
         None => false,
     };
     let files = mounts::detached(FILES).confining("bind the agent's folders")?;
@@ -112,7 +113,7 @@ fn stay_on_host(Inheritance { plan, identity, checkout, .. }: &Inheritance) -> R
     set_child_subreaper(Some(getpid())).doing("adopt orphans")?;
     files::make_rest(*identity, checkout.is_some()).doing("make the agent's folders")?;
     if let Some(checkout) = checkout {
-        files::copy_once(checkout, *identity).doing("copy the checkout")?;
+        files::copy_once(checkout, files::place_of_checkout(plan), *identity).doing("copy the checkout")?;
     }
     let folder = env::current_dir().doing("find the agent's folders")?;
     let files = File::open(FILES).doing("open the agent's folders")?;

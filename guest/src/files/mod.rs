@@ -8,6 +8,7 @@ mod multipart;
 mod pack;
 mod source;
 mod spot;
+mod survey;
 mod unpack;
 mod upload;
 mod watch;
@@ -25,6 +26,7 @@ use crate::{
 };
 pub use download::download;
 pub use manage::{list, make_dir, remove, rename, require_workdir, stat};
+pub use survey::{fetch, survey};
 pub use upload::upload;
 pub use watch::{Watchers, watch};
 

@@ -8,6 +8,7 @@ mod filesystem;
 mod frame;
 mod interpreter;
 mod process;
+pub mod survey;
 
 use serde::{Deserialize, Serialize};
 

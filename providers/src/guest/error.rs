@@ -36,6 +36,12 @@ impl From<GuestError> for Error {
     }
 }
 
+impl From<Error> for GuestError {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
 impl From<Fault> for GuestError {
     fn from(fault: Fault) -> Self {
         let code = match fault.code {

@@ -4,6 +4,7 @@ mod error;
 mod files;
 mod forward;
 mod process;
+mod survey;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]
@@ -24,6 +25,7 @@ use serde::{Serialize, de::DeserializeOwned};
 pub use error::GuestError;
 pub use files::ByteStream;
 pub use process::{Channel, Process, Progress};
+pub(crate) use survey::Parts;
 pub use transport::Body;
 use transport::{Address, PATIENCE, whole, within};
 

@@ -28,7 +28,8 @@ impl Node {
         let (blobs, sealer) = (Blobs::in_folder(&folder.path().join("blobs")).unwrap(), Sealer::new([1; 32]));
         let repos = Repos::open(folder.path().join("repos"), blobs.clone()).unwrap();
         let order = order(sealer.seal(&env([("A", "agent's"), ("B", "agent's")])));
-        let performer = Performer::new(blobs.clone(), Outputs::new(blobs, keep), sealer, repos);
+        let snapshots = Snapshots::open(&folder.path().join("snapshots"), blobs.clone(), MAX_FILE).unwrap();
+        let performer = Performer::new(blobs.clone(), Outputs::new(blobs, keep), sealer, repos, snapshots);
         (Self { folder, performer, guest: sandbox.guest.clone(), order }, sandbox)
     }
 
@@ -39,7 +40,7 @@ impl Node {
     }
 
     async fn perform(&self, work: Work) -> Result<Report, GuestError> {
-        self.performer.perform(&self.guest, &self.order, &Task { id: TaskId::job(1), work }).await
+        self.performer.perform(&self.guest, &self.order, &Task { id: TaskId::job(1), work }, None).await
     }
 
     async fn exec(&self, exec: Exec) -> Exit {
@@ -86,6 +87,7 @@ fn order(env: Option<godel_events::Sealed>) -> Order {
         labels: BTreeMap::new(),
         env,
         repo: None,
+        snapshot: None,
         job: None,
         outputs: Vec::new(),
         on_timeout: OnTimeout::Stop,
@@ -102,6 +104,8 @@ fn order(env: Option<godel_events::Sealed>) -> Order {
         want: Want::Paused,
         report_at: None,
         tasks: Vec::new(),
+        origin: None,
+        keep: None,
     }
 }
 

@@ -1,6 +1,6 @@
 //! Keeps what an agent made, and removes the rest of it.
 
-use godel_events::{Code, Error, File, Order, Remains, Resources, Span};
+use godel_events::{Code, Error, File, Order, Remains, Resources, Snapshot, Span};
 use serde::{Deserialize, Serialize};
 
 use super::{Site, brief, keeper::blueprint, now, patiently};
@@ -26,7 +26,8 @@ pub(super) async fn wind_up(site: &Site, provider: &dyn Provider, order: &Order,
         None => None,
     };
     let has_started = order.incarnation > 1 || order.placement.is_some();
-    let has_something_to_keep = has_started && (order.spec.repo.is_some() || !order.spec.outputs.is_empty());
+    let has_something_to_keep =
+        has_started && (order.keep.is_some() || order.spec.repo.is_some() || !order.spec.outputs.is_empty());
     let Salvage { mut remains, keeps_files } =
         if has_something_to_keep { salvage_once(site, provider, order).await } else { Salvage::default() };
     remains.usage = usage;
@@ -36,6 +37,7 @@ pub(super) async fn wind_up(site: &Site, provider: &dyn Provider, order: &Order,
             return provider.halt(&order.agent).await;
         }
         provider.remove(&order.agent).await?;
+        site.snapshots.release(&order.agent, None).await?;
         if order.spec.repo.is_some() { site.repos.release(&order.agent).await } else { Ok(()) }
     };
     if let Err(error) = patiently(clear).await {
@@ -49,8 +51,17 @@ async fn salvage_once(site: &Site, provider: &dyn Provider, order: &Order) -> Sa
         if let Some(noted) = site.blobs.note(&order.team, &order.agent, NOTE).await? {
             return Ok(noted);
         }
-        let remains = salvage(site, &workbench(site, provider, order).await?, order).await?;
-        let salvage = Salvage { remains, keeps_files: false };
+        let guest = workbench(site, provider, order).await?;
+        // First, because bringing work back runs git in its home.
+        let kept = keep(site, &guest, order).await;
+        let mut salvage = Salvage { remains: salvage(site, &guest, order).await?, keeps_files: kept.is_err() };
+        match kept {
+            Ok(kept) => salvage.remains.kept = kept.map(Box::new),
+            Err(error) => {
+                let warning = format!("no snapshot was taken, so its files stay in the data folder: {}", brief(&error));
+                salvage.remains.warnings.push(warning);
+            }
+        }
         site.blobs.put_note(&order.team, &order.agent, NOTE, &salvage).await?;
         Ok(salvage)
     };
@@ -77,6 +88,15 @@ async fn workbench(site: &Site, provider: &dyn Provider, order: &Order) -> Resul
     let guest = provider.create(&blueprint).await?.guest;
     guest.lease(order.sequence, now() + WORKBENCH_LEASE).await?;
     Ok(guest)
+}
+
+async fn keep(site: &Site, guest: &Guest, order: &Order) -> Result<Option<Snapshot>, Error> {
+    let Some(new) = &order.keep else { return Ok(None) };
+    let take = || async { Ok(site.snapshots.take(guest, order, new, site.owner(order)).await?) };
+    let kept = patiently(take).await;
+    // A large home can use up the workbench's lease.
+    guest.lease(order.sequence, now() + WORKBENCH_LEASE).await.ok();
+    kept.map(Some)
 }
 
 async fn salvage(site: &Site, guest: &Guest, order: &Order) -> Result<Remains, Error> {

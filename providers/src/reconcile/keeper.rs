@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use godel_events::{Code, Condition, Error, Observation, Order, Placement, Report, Span, Timestamp, Want};
+use godel_events::{Code, Condition, Error, Observation, Order, Placement, Provenance, Report, Span, Timestamp, Want};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},
@@ -257,11 +257,26 @@ fn runs_until(order: &Order) -> Timestamp {
 /// Enough to find a sandbox by.
 fn outline(order: &Order) -> Blueprint {
     let (agent, incarnation) = (order.agent.clone(), order.incarnation);
-    Blueprint { agent, incarnation, isolation: order.offer.isolation, resources: order.spec.resources, checkout: None }
+    Blueprint {
+        agent,
+        incarnation,
+        isolation: order.offer.isolation,
+        resources: order.spec.resources,
+        checkout: None,
+        base: None,
+    }
 }
 
 pub(super) async fn blueprint(site: &Site, provider: &dyn Provider, order: &Order) -> Result<Blueprint, Error> {
-    let Some(repo) = &order.spec.repo else { return Ok(outline(order)) };
-    let checkout = site.repos.lend(&order.agent, repo, provider.checkout_owner(order.offer.isolation)).await?;
-    Ok(Blueprint { checkout: Some(checkout), ..outline(order) })
+    let owner = provider.checkout_owner(order.offer.isolation);
+    let mut blueprint = outline(order);
+    if let Some(repo) = &order.spec.repo {
+        blueprint.checkout = Some(site.repos.lend(&order.agent, repo, owner).await?);
+    }
+    if let Some(Provenance { snapshot, incarnation }) = &order.origin {
+        let base = patiently(|| site.snapshots.lend(order, snapshot, owner)).await?;
+        site.snapshots.release(&order.agent, Some((snapshot, owner))).await?;
+        blueprint.base = Some((base, *incarnation));
+    }
+    Ok(blueprint)
 }

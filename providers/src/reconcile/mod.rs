@@ -19,7 +19,7 @@ use tokio::{runtime::Handle, sync::watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::keeper::Keeper;
-use crate::{Blobs, Guest, Performer, Provider, Repos};
+use crate::{Blobs, Guest, Performer, Provider, Repos, Snapshots};
 
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 const TRIES: u32 = 3;
@@ -40,6 +40,7 @@ pub struct Site {
     pub providers: BTreeMap<String, Arc<dyn Provider>>,
     pub performer: Performer,
     pub repos: Repos,
+    pub snapshots: Snapshots,
     pub blobs: Blobs,
     pub control: Arc<dyn ControlPlane>,
     /// A guest that answers none of four checks in a row is given up.
@@ -141,6 +142,11 @@ impl Reconciler {
 }
 
 impl Site {
+    /// Who must own what the order's sandbox is lent, if not the node's own user.
+    fn owner(&self, order: &Order) -> Option<(u32, u32)> {
+        self.providers.get(&order.offer.runtime)?.checkout_owner(order.offer.isolation)
+    }
+
     /// Tries until the report is committed, or the agent is known to have ended.
     async fn deliver(&self, order: &Order, report: Report) {
         loop {

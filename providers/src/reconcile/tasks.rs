@@ -44,7 +44,7 @@ impl Tasks {
 
 async fn see_through(site: Arc<Site>, guest: Guest, order: Arc<Order>, task: Task, sandbox_lost: CancellationToken) {
     let report = loop {
-        if let Ok(report) = site.performer.perform(&guest, &order, &task).await {
+        if let Ok(report) = site.performer.perform(&guest, &order, &task, site.owner(&order)).await {
             break report;
         }
         if sandbox_lost.run_until_cancelled(tokio::time::sleep(RETRY_AFTER)).await.is_none() {

@@ -13,7 +13,7 @@ use std::{
 
 use godel_events::{Code, Error};
 use godel_guest::confine::{
-    Failure, Held, LIFE, Launcher, Outcome, PLAN, Plan, SOCKET, remove_tree, wait_until_detached,
+    Failure, Held, LIFE, Launcher, Outcome, PLAN, Plan, SOCKET, discard_outdated, remove_tree, wait_until_detached,
 };
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
@@ -134,6 +134,7 @@ impl Berth {
             // A root who may not mount builds the sandbox as its user. The parent keeps others out.
             fchmod(&lock, Mode::from_raw_mode(0o711))?;
             self.clear()?;
+            discard_outdated(&self.folder, plan)?;
             fs::write(self.folder.join(PLAN), serde_json::to_vec(plan)?)?;
             launches.request(lock)?;
             let _lock = self.lock()?;

@@ -84,6 +84,7 @@ pub fn trial_plan() -> Plan {
         limits: limits(Resources::default()),
         cgroups: Cgroups::default(),
         checkout: None,
+        restored: None,
         hidden: Vec::new(),
         trial: true,
     }

@@ -17,7 +17,7 @@ use berth::{Berth, Fault, Launches, Running};
 pub use diagnosis::{Diagnosis, Finding, Status, diagnose};
 use futures_util::FutureExt;
 use godel_events::{AgentId, Code, Enforced, Enforcement, Error, Isolation, Offer, Price, Resources};
-use godel_guest::confine::{Cgroups, Held, Limits, Plan, SOCKET, stand_in_for_root};
+use godel_guest::confine::{Cgroups, Held, Limits, Plan, Restored, SOCKET, stand_in_for_root};
 use tokio::{
     io::{Interest, unix::AsyncFd},
     sync::Semaphore,
@@ -77,13 +77,16 @@ impl Worktree {
     }
 
     fn plan(&self, blueprint: &Blueprint) -> Plan {
+        let base = blueprint.base.as_ref();
+        let checkout = base.map(|(base, _)| &base.home).or(blueprint.checkout.as_ref());
         Plan {
             agent: blueprint.agent.to_string(),
             incarnation: blueprint.incarnation,
             confined: blueprint.isolation != Isolation::None,
             limits: limits(blueprint.resources),
             cgroups: self.cgroups.for_agent(&self.settings.installation, blueprint.agent.as_str()),
-            checkout: blueprint.checkout.as_deref().map(|path| std::path::absolute(path).unwrap_or(path.into())),
+            restored: base.map(|(base, since)| Restored { incarnation: *since, in_repo: base.in_repo }),
+            checkout: checkout.map(|path| std::path::absolute(path).unwrap_or(path.into())),
             hidden: vec![self.settings.data_dir.clone(), self.settings.folder.clone()],
             trial: false,
         }

@@ -75,7 +75,7 @@ pub async fn pause(ask: Ask, body: Body) -> Answer<StatusCode> {
 
 pub async fn kill(ask: Ask) -> Answer<StatusCode> {
     let agent = sandbox::find(&ask).await?;
-    let stop = Stop { agent: agent.id.clone().into(), grace: Some(Span::ZERO) };
+    let stop = Stop { agent: agent.id.clone().into(), grace: Some(Span::ZERO), keep: false };
     tell(&ask.node, &ask.caller, &agent, Action::Stop(stop)).await?;
     Ok(StatusCode::NO_CONTENT)
 }

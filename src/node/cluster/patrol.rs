@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use godel_events::{
-    AgentCommand, AgentId, Envelope, Error, Offer, OnTimeout, Order, Price, Report, Resources, Span, Spec, Want,
-    tree::TreeCommand,
+    AgentCommand, AgentId, Envelope, Error, Offer, OnTimeout, Order, Price, Provenance, Report, Resources, Span, Spec,
+    Want, tree::TreeCommand,
 };
 use godel_projections::{AgentView, TreeFilter};
 
@@ -85,6 +85,7 @@ fn last_order(agent: AgentView) -> Order {
         labels: agent.labels,
         env: None,
         repo: agent.repo,
+        snapshot: None,
         job: None,
         outputs: Vec::new(),
         on_timeout: OnTimeout::Stop,
@@ -103,5 +104,7 @@ fn last_order(agent: AgentView) -> Order {
         want: Want::Removed,
         report_at: None,
         tasks: Vec::new(),
+        origin: agent.snapshot.map(|snapshot| Provenance { snapshot, incarnation: agent.restored_in }),
+        keep: None,
     }
 }

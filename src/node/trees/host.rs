@@ -56,6 +56,7 @@ impl TreeHost {
             labels: BTreeMap::new(),
             env: None,
             repo: None,
+            snapshot: None,
             job: None,
             outputs: Vec::new(),
             on_timeout: OnTimeout::Stop,

@@ -1,0 +1,35 @@
+//! Which snapshots a team has. A fork and a removal are decided here, so one always comes first.
+
+use godel_events::{AgentCommand, Code, Error, Needs, SnapshotId};
+
+use super::Team;
+
+/// Their ids are all in the team's checkpoint.
+const MAX_SNAPSHOTS: usize = 10_000;
+
+impl Team {
+    pub(crate) fn require_snapshot(&self, snapshot: &SnapshotId) -> Result<(), Error> {
+        if self.snapshots.contains(snapshot) { Ok(()) } else { Err(Error::no_snapshot(snapshot)) }
+    }
+
+    pub(crate) fn allow(&self, command: &AgentCommand) -> Result<(), Error> {
+        match command {
+            AgentCommand::Restore(_, snapshot) => self.require_snapshot(snapshot),
+            AgentCommand::Snapshot(..) | AgentCommand::StopAndKeep(..) if self.snapshots.len() >= MAX_SNAPSHOTS => {
+                let fix = "remove some with `godel snapshot rm` or `godel snapshot gc --keep-last N`";
+                let message = format!("team {} has {MAX_SNAPSHOTS} snapshots; {fix}", self.name);
+                Err(Error::new(Code::QuotaExceeded, message))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn snapshot_needs(&self) -> Needs {
+        let mut needs = Needs { kept: self.snapshots.clone(), ..Needs::default() };
+        for of_agent in self.roster.standings().filter_map(|standing| standing.snapshots.as_ref()) {
+            needs.kept.extend(of_agent.kept.iter().cloned());
+            needs.in_the_making.extend(of_agent.in_the_making.iter().cloned());
+        }
+        needs
+    }
+}

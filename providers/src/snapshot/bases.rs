@@ -1,0 +1,124 @@
+//! The snapshots that are unpacked on this node, and which agent stands on which. Everything here blocks.
+//!
+//! ```text
+//! bases/KEY/home     never changed; its forks' overlays share it
+//! claims/AGENT.KEY   empty
+//! scratch/           what is being made or removed
+//! ```
+
+use std::{
+    collections::{HashMap, HashSet},
+    fs::{self, File},
+    io,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError, Weak},
+    time::SystemTime,
+};
+
+use godel_events::{AgentId, Error};
+use godel_guest::confine::remove_tree;
+
+use super::unpack::failed;
+
+/// How many that no agent stands on are kept for the next fork.
+const SPARE_BASES: usize = 2;
+
+pub struct Bases {
+    folder: PathBuf,
+    /// Held to claim, and to sweep.
+    claiming: Mutex<()>,
+    making: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+}
+
+impl Bases {
+    pub fn open(folder: &Path) -> io::Result<Self> {
+        let folder = std::path::absolute(folder)?;
+        _ = remove_tree(&folder.join("scratch"));
+        ["bases", "claims", "scratch"].iter().try_for_each(|name| fs::create_dir_all(folder.join(name)))?;
+        Ok(Self { folder, claiming: Mutex::default(), making: Mutex::default() })
+    }
+
+    pub fn home(&self, key: &str) -> PathBuf {
+        self.slot(key).join("home")
+    }
+
+    /// For whoever would make this base, so that a hundred forks make it once.
+    pub fn turn_to_make(&self, key: &str) -> Arc<tokio::sync::Mutex<()>> {
+        let mut making = self.making.lock().unwrap_or_else(PoisonError::into_inner);
+        making.retain(|_, turn| turn.strong_count() > 0);
+        let turn = making.get(key).and_then(Weak::upgrade).unwrap_or_default();
+        making.insert(key.into(), Arc::downgrade(&turn));
+        turn
+    }
+
+    /// Saves the base from being swept, and says whether it exists yet.
+    pub fn claim(&self, agent: &AgentId, key: &str) -> io::Result<bool> {
+        let _claiming = self.claiming.lock();
+        File::create(self.folder.join(format!("claims/{agent}.{key}")))?;
+        match File::open(self.slot(key)) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(false),
+            slot => slot?.set_modified(SystemTime::now()).map(|()| true),
+        }
+    }
+
+    /// It appears whole and durable, or not at all.
+    pub fn make(&self, key: &str, fill: impl FnOnce(&Path) -> Result<(), Error>) -> Result<(), Error> {
+        let draft = self.scratch();
+        let make = || {
+            let home = draft.join("home");
+            fs::create_dir_all(&home).map_err(failed)?;
+            fs::set_permissions(&home, PermissionsExt::from_mode(0o755)).map_err(failed)?;
+            fill(&home)?;
+            // One flush of the file system costs far less than one for each file.
+            rustix::fs::syncfs(File::open(&draft).map_err(failed)?).map_err(failed)?;
+            fs::rename(&draft, self.slot(key)).map_err(failed)
+        };
+        make().inspect_err(|_| _ = remove_tree(&draft))
+    }
+
+    /// Drops the agent's claims, but for the one on `except`. Returns the bases that went with them.
+    pub fn release(&self, agent: &AgentId, except: Option<&str>) -> io::Result<Vec<String>> {
+        let mut claims = self.claims()?;
+        claims.retain(|(claimant, key)| claimant == agent.as_str() && Some(key.as_str()) != except);
+        claims.iter().try_for_each(|(_, key)| fs::remove_file(self.folder.join(format!("claims/{agent}.{key}"))))?;
+        if claims.is_empty() { Ok(Vec::new()) } else { self.sweep(|age, _| age >= SPARE_BASES) }
+    }
+
+    /// Removes the unclaimed bases that `goes` picks, by how many others were used later and by their keys.
+    pub fn sweep(&self, goes: impl Fn(usize, &str) -> bool) -> io::Result<Vec<String>> {
+        let claiming = self.claiming.lock();
+        let claimed: HashSet<_> = self.claims()?.into_iter().map(|(_, key)| key).collect();
+        let mut spare = Vec::new();
+        for key in self.keys()?.into_iter().filter(|key| !claimed.contains(key)) {
+            spare.push((fs::metadata(self.slot(&key))?.modified()?, key));
+        }
+        spare.sort_unstable();
+        let going = spare.into_iter().rev().enumerate().filter(|(age, (_, key))| goes(*age, key));
+        let (keys, bins): (Vec<_>, Vec<_>) = going.map(|(_, (_, key))| (key, self.scratch())).unzip();
+        keys.iter().zip(&bins).try_for_each(|(key, bin)| fs::rename(self.slot(key), bin))?;
+        drop(claiming);
+        bins.iter().try_for_each(|bin| remove_tree(bin)).map(|()| keys)
+    }
+
+    pub fn keys(&self) -> io::Result<Vec<String>> {
+        self.names_in("bases")
+    }
+
+    fn claims(&self) -> io::Result<Vec<(String, String)>> {
+        let split = |name: &String| name.split_once('.').map(|(agent, key)| (agent.into(), key.into()));
+        Ok(self.names_in("claims")?.iter().filter_map(split).collect())
+    }
+
+    fn names_in(&self, folder: &str) -> io::Result<Vec<String>> {
+        fs::read_dir(self.folder.join(folder))?.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
+    }
+
+    fn slot(&self, key: &str) -> PathBuf {
+        self.folder.join("bases").join(key)
+    }
+
+    fn scratch(&self) -> PathBuf {
+        self.folder.join(format!("scratch/{:032x}", rand::random::<u128>()))
+    }
+}
