@@ -17,12 +17,15 @@ use rustix::{
 use super::{
     invalid,
     manage::found,
-    spot::{Draft, Folder, MAX_DEPTH, Spot},
+    spot::{Draft, Folder, Spot},
 };
 use crate::wire::{Change, ChangeType, WatchRequest};
 
 const MAX_FOLDERS: usize = 20_000;
-const MAX_WAITING: usize = 20_000;
+const MAX_PATH_BYTES: usize = 1024;
+/// About 20,000 changes without entries.
+const MAX_WAITING_BYTES: usize = 2 << 20;
+const MAX_READ_AT_ONCE: usize = 100_000;
 
 const TYPES: [(ReadFlags, ChangeType); 5] = [
     (ReadFlags::CREATE.union(ReadFlags::MOVED_TO), ChangeType::Create),
@@ -43,6 +46,7 @@ pub struct Changes {
     /// The last upload to leave its draft's name, and the cookie of that move.
     arriving: Option<(u32, Draft)>,
     waiting: Vec<Change>,
+    waiting_bytes: usize,
     /// Changes were missed, so no more are reported.
     failure: Option<String>,
 }
@@ -53,8 +57,8 @@ impl Changes {
         let folder = Folder::open(root)?;
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).map_err(explain)?;
         let (bell, root, shown) = (inotify.try_clone()?, root.into(), shown.into());
-        let (folders, waiting) = Default::default();
-        let mut changes = Self { inotify, root, shown, request, folders, arriving: None, waiting, failure: None };
+        let (folders, arriving, waiting, waiting_bytes, failure) = Default::default();
+        let mut changes = Self { inotify, root, shown, request, folders, arriving, waiting, waiting_bytes, failure };
         changes.add(&folder, Path::new(""), false)?;
         Ok((changes, bell))
     }
@@ -70,6 +74,7 @@ impl Changes {
     /// A failure is reported after the changes that came before it.
     pub fn take(&mut self) -> io::Result<Vec<Change>> {
         self.collect();
+        self.waiting_bytes = 0;
         match &self.failure {
             Some(failure) if self.waiting.is_empty() => Err(invalid(failure)),
             _ => Ok(mem::take(&mut self.waiting)),
@@ -84,7 +89,7 @@ impl Changes {
         let mut buffer = [MaybeUninit::uninit(); 16 << 10];
         let mut reader = inotify::Reader::new(self.inotify.try_clone()?, &mut buffer);
         // A flood must not keep the thread for good, even if none of it is reported.
-        for _ in 0..4 * MAX_WAITING {
+        for _ in 0..MAX_READ_AT_ONCE {
             let event = match reader.next() {
                 Err(Errno::AGAIN) => return Ok(()),
                 event => event?,
@@ -137,7 +142,7 @@ impl Changes {
 
     /// What a new folder holds was made before it could be watched, and is reported now.
     fn add(&mut self, folder: &Folder, path: &Path, is_new: bool) -> io::Result<()> {
-        if self.folders.len() == MAX_FOLDERS || path.components().count() > MAX_DEPTH {
+        if self.folders.len() == MAX_FOLDERS || path.as_os_str().len() > MAX_PATH_BYTES {
             return Err(invalid(format_args!("it has more than {MAX_FOLDERS} folders, or too deep; watch less of it")));
         }
         let wanted = TYPES.iter().map(|(causes, _)| WatchFlags::from_bits_retain(causes.bits())).collect();
@@ -169,13 +174,15 @@ impl Changes {
     }
 
     fn report(&mut self, path: &Path, r#type: ChangeType) -> io::Result<()> {
-        if self.waiting.len() == MAX_WAITING {
+        if self.waiting_bytes > MAX_WAITING_BYTES {
             return Err(overflow());
         }
         let wants_entry = self.request.include_entry && !matches!(r#type, ChangeType::Remove | ChangeType::Rename);
         let look = || found(&Spot::find(&self.root.join(path))?, &self.shown.join(path));
         let entry = wants_entry.then(look).and_then(Result::ok).map(|found| Box::new(found.entry));
-        self.waiting.push(Change { name: path.display().to_string(), r#type, entry });
+        let change = Change { name: path.display().to_string(), r#type, entry };
+        self.waiting_bytes += serde_json::to_vec(&change)?.len() + size_of::<Change>();
+        self.waiting.push(change);
         Ok(())
     }
 }

@@ -33,7 +33,7 @@ pub fn write(file: &File, metadata: &Metadata) -> io::Result<()> {
     })
 }
 
-/// As much as can be read.
+/// As much as can be read and fits the limit, which a command need not have kept to.
 pub fn read(spot: &Spot) -> Metadata {
     let path = spot.folder.handle().join(&spot.name);
     let mut names = [0; MAX_BYTES];
@@ -44,5 +44,9 @@ pub fn read(spot: &Spot) -> Metadata {
         let length = lgetxattr(&path, name, &mut value).ok()?;
         Some((key.to_owned(), String::from_utf8_lossy(&value[..length]).into_owned()))
     });
-    pairs.collect()
+    let fitting = pairs.scan(MAX_BYTES, |room, (key, value)| {
+        *room = room.checked_sub(key.len() + value.len())?;
+        Some((key, value))
+    });
+    fitting.collect()
 }
