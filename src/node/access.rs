@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use godel_events::{AgentId, AgentName, Code, Error, Principal, Repo, TeamName};
+use godel_events::{AgentId, AgentName, Code, Error, Principal, Repo, TeamName, TreeId};
 use godel_projections::AgentView;
 use godel_providers::Repos;
 
@@ -94,7 +94,9 @@ impl Node {
         agent: &AgentName,
     ) -> Result<AgentView, Error> {
         let found = self.projections.agent(caller.scope(team)?.as_ref(), agent, now()).await?;
-        found.ok_or_else(|| Error::new(Code::NotFound, format_args!("there is no agent {agent}; see `godel ls --all`")))
+        let is_tree = agent.as_str().parse::<TreeId>().is_ok();
+        let hint = if is_tree { "for a tree, see `godel rlm --help`" } else { "see `godel ls --all`" };
+        found.ok_or_else(|| Error::new(Code::NotFound, format_args!("there is no agent {agent}; {hint}")))
     }
 
     /// Checks the path before git is run there, and the repository that git finds after.

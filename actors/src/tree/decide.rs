@@ -47,7 +47,7 @@ impl Tree {
         }
         if let Some(limit) = spec.limits.budget.filter(|limit| *limit <= so_far.cost()) {
             let message =
-                format!("a budget of ${limit} leaves nothing once ${} is spent; raise --budget", so_far.cost());
+                format!("a budget of ${limit} leaves nothing to spend (so far: ${}); raise --budget", so_far.cost());
             return Err(Error::new(Code::BudgetExhausted, message));
         }
         if let Some(model) = spec.models().find(|model| model.price.is_none())
@@ -149,7 +149,8 @@ impl Tree {
         let is_starved = |(needs, _)| self.room().is_some_and(|room| room.free + room.held_for_calls < needs);
         Vec::from_iter(match &self.phase {
             Phase::Running if self.deadline <= now => {
-                let message = format!("it had no answer after {}", self.spec.limits.timeout);
+                let how = if self.awaiting_approval.is_empty() { "had no answer" } else { "still waited for approval" };
+                let message = format!("it {how} after {}", self.spec.limits.timeout);
                 self.stop(TreeEnding::new(TreeReason::Timeout, message))
             }
             Phase::Running if self.cheapest_waiting().is_some_and(is_starved) => {

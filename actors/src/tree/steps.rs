@@ -110,7 +110,7 @@ impl Tree {
 }
 
 pub(super) fn unpriced(model: &str) -> Error {
-    let fix = "give one with --price IN,OUT, in dollars a million tokens, or under [models] in the configuration";
+    let fix = "give one under [models] in the configuration or, in dollars a million tokens, with --price IN,OUT for --model and --sub-price for --sub-model";
     Error::new(
         Code::InvalidCommand,
         format_args!("model {model} has no price, so it cannot be held to a budget; {fix}"),

@@ -73,6 +73,7 @@ impl Request {
             Action::CreateKey(key) => key.name.iter().try_for_each(|name| check_label("data.name", name)),
             Action::StartTree(start) => start.check(),
             Action::ResumeTree(resume) => {
+                within("data.memory", resume.memory, MEMORY)?;
                 resume.limits(Limits::default()).check().and(check_credentials(&resume.credentials))
             }
             Action::CreateSnapshot(create) => {

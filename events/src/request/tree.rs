@@ -64,6 +64,8 @@ pub struct ResumeTree {
     pub max_turns: Option<u32>,
     pub concurrency: Option<u32>,
     pub timeout: Option<Span>,
+    /// Of each node's sandbox.
+    pub memory: Option<Size>,
     /// In place of those that it was started with. For the administrator only.
     #[serde(default, deserialize_with = "variables")]
     pub credentials: BTreeMap<String, String>,

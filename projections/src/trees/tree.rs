@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use godel_events::{
     Money, Principal, Record, TeamName, Timestamp, TreeId,
     tree::{
-        Approval, ContextSummary, Excerpt, Limits, Origin, Progress, TreeEnding, TreeEvent, TreeReason, TreeSpec,
-        TreeState,
+        Approval, CallEnd, ContextSummary, Excerpt, Limits, Origin, Progress, TreeEnding, TreeEvent, TreeReason,
+        TreeSpec, TreeState,
     },
 };
 use schemars::JsonSchema;
@@ -31,6 +31,11 @@ pub struct TreeView {
     pub held: Money,
     pub calls_in_flight: u32,
     pub retries: u32,
+    /// Calls and nodes that failed for good, in any round. A parent's code may have gone on without them.
+    pub failures: u32,
+    pub last_failure: Option<String>,
+    /// About what one turn of its dearest model holds.
+    pub turn_hold: Money,
     /// Calls that code made when it ran again after a crash, and had not made at that point before.
     pub divergences: u32,
     /// Calls whose usage is unknown, so that each cost its whole hold.
@@ -94,6 +99,13 @@ impl Tree {
             held: Money::ZERO,
             calls_in_flight: 0,
             retries: 0,
+            failures: 0,
+            last_failure: None,
+            turn_hold: spec
+                .models()
+                .filter_map(|it| Some(it.price?.worst_case(8000, it.max_output_tokens.into())))
+                .max()
+                .unwrap_or_default(),
             divergences: 0,
             estimates: 0,
             estimated_cost: Money::ZERO,
@@ -155,12 +167,13 @@ impl Tree {
                 view.note_progress(progress);
                 return false;
             }
-            E::Released { .. }
-            | E::NodeStarted(_)
-            | E::NodeFinished { .. }
-            | E::CallStarted(_)
-            | E::CallFinished(_)
-            | E::CallReused(_) => return false,
+            E::NodeFinished { error, .. } | E::CallFinished(CallEnd { error, .. }) => {
+                if let Some(error) = error.as_ref().filter(|error| !error.retryable) {
+                    (view.failures, view.last_failure) = (view.failures + 1, Some(error.message.clone()));
+                }
+                return false;
+            }
+            E::Released { .. } | E::NodeStarted(_) | E::CallStarted(_) | E::CallReused(_) => return false,
         }
         let view = &mut self.view;
         if view.reason.is_none() {

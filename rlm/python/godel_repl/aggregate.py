@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import islice
 
 from godel_repl import names
-from godel_repl.calls import as_text, llm_query_batched
+from godel_repl.calls import as_text, llm_query_batched, lookalikes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -86,7 +86,9 @@ def _normalise(answer: object) -> str:
 
 
 def _has_failed(result: object) -> bool:
-    return isinstance(result, str) and result.startswith("Error: ")
+    if not isinstance(result, str):
+        return False
+    return result.startswith("Error: ") and result.strip() not in lookalikes
 
 
 def _fill(prompt: Prompt, argument: object, text: object) -> object:

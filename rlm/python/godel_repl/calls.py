@@ -18,6 +18,9 @@ MAX_BATCH = 10_000
 MIN_REFERENCE = 16_384
 MAX_MISSES = 4
 
+# Replies of models that begin as failures do, such as a line quoted from a log.
+lookalikes: set[str] = set()
+
 
 def llm_query(prompt: object, model: object = None) -> str:
     return llm_query_batched([prompt], model)[0]
@@ -183,14 +186,19 @@ def _ask(queries: list[Query], delivery: str) -> Results:
     if not queries:
         return iter(())
     fields = (field for query in queries for field in query)
-    return _results(link.request("ask", delivery, *fields), len(queries))
+    return _results(link.request("ask", delivery, *fields), queries)
 
 
-def _results(replies: Iterator[bytes], count: int) -> Results:
-    missing = set(range(count))
+def _results(replies: Iterator[bytes], queries: list[Query]) -> Results:
+    missing = set(range(len(queries)))
     for reply in replies:
         fields = link.unpack(reply)
-        for index, text in zip(map(int, fields[::2]), fields[1::2]):
+        for mark, text in zip(fields[::2], fields[1::2]):
+            index = int(mark)
+            # A child's answer may be a failure that it passed on.
+            is_reply = mark[0] == "+" and queries[index][0] == "call"
+            if is_reply and text.startswith("Error: "):
+                lookalikes.add(text.strip())
             missing.discard(index)
             yield index, text
     for index in sorted(missing):

@@ -90,6 +90,8 @@ def take_answer() -> tuple[str | None, str | None]:
         answer["ready"] = False
         if answer.get("content") is None:
             raise ValueError('set answer["content"] before answer["ready"]')
+    if hasattr(content := answer.get("content"), "__next__"):
+        answer["content"] = list(content)  # type: ignore[arg-type]  # It is read after each block.
     draft = "" if answer.get("content") is None else _text(answer["content"])
     return draft if is_ready and final is None else final, draft or None
 
@@ -108,6 +110,13 @@ def variable(name: str) -> str:
 
 
 def _text(value: object) -> str:
+    # The str() of a large table or array leaves most of it out, and that of an iterator all.
+    if hasattr(value, "to_csv"):
+        value = value.to_csv()
+    elif getattr(value, "ndim", 0) and hasattr(value, "tolist"):
+        value = value.tolist()
+    elif hasattr(value, "__next__"):
+        value = list(value)  # type: ignore[call-overload]
     text = str(value)
     if len(text) > MAX_ANSWER_CHARACTERS:
         raise ValueError(f"an answer can have {MAX_ANSWER_CHARACTERS:,} characters")

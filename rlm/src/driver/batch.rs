@@ -75,7 +75,7 @@ impl Turn<'_> {
             let (model, sub_model) = (&model.alias, &sub_model.alias);
             Error::invalid(
                 "model",
-                format_args!("`{name:.64}` is not in this run; leave it out for {sub_model}, or name {model}"),
+                format_args!("`{name:.64}` is not in this run; leave it out for {sub_model}, or name {model}. To give a child a context, use rlm_agent(query, context)"),
             )
         })
     }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use base64::prelude::*;
 use godel_events::{
     Code, Error, Model, Money, Token, Tokens,
-    tree::{Call, Excerpt, Exchange, Reuse, Settlement, Step, Verdict},
+    tree::{Call, Excerpt, Exchange, Purpose, Reuse, Settlement, Step, Verdict},
 };
 use tokio::{
     sync::{Mutex, oneshot},
@@ -136,7 +136,7 @@ impl Run {
 
     async fn settle(&self, call: Token, planned: &Planned, attempt: Attempt, tries: u32) -> Result<Paid, Setback> {
         let used = attempt.used.map(|tokens| (tokens, planned.request.cost(tokens)));
-        let text = attempt.outcome.and_then(|completion| text_of(completion, &planned.model));
+        let text = attempt.outcome.and_then(|completion| text_of(completion, planned));
         let pause =
             pause_before(tries + 1, attempt.retry_after).filter(|_| text.as_ref().is_err_and(|it| it.retryable));
         let text = text.map_err(|error| Error { retryable: pause.is_some(), ..error });
@@ -172,7 +172,7 @@ pub(super) fn was_stopped() -> Error {
 }
 
 /// Vectors are recorded as text too: one a line, in base64.
-fn text_of(completion: Completion, model: &Model) -> Result<String, Error> {
+fn text_of(completion: Completion, Planned { model, exchange, .. }: &Planned) -> Result<String, Error> {
     match completion {
         Completion::Text { text, cut_short: true } if text.trim().is_empty() => {
             let (alias, most) = (&model.alias, model.max_output_tokens);
@@ -180,6 +180,9 @@ fn text_of(completion: Completion, model: &Model) -> Result<String, Error> {
                 "{alias} used all of its {most} output tokens before it said anything; raise --max-output-tokens"
             );
             Err(Error::new(Code::ModelFailed, message))
+        }
+        Completion::Text { text, cut_short: true } if exchange.purpose == Purpose::Turn => {
+            Ok(format!("{text}\n[This reply was cut off at its limit of {} tokens.]", model.max_output_tokens))
         }
         Completion::Text { text, .. } => Ok(text),
         Completion::Vectors(vectors) => {

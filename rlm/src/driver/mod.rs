@@ -7,6 +7,7 @@
 
 mod batch;
 mod calls;
+mod doubt;
 mod host;
 mod memory;
 mod node;
@@ -177,7 +178,7 @@ impl Run {
         let context = self.reporting(&latest, opening).await?;
         let summary = context.summary();
         if self.memory.context.as_ref().is_some_and(|earlier| *earlier != summary.digest) {
-            let fix = "put it back as it was and resume, or start a new tree";
+            let fix = "a growing log or this run's own output counts too; put it back as it was, or start a new tree";
             return Err(Error::invalid("context", format_args!("it has changed since the tree started; {fix}")));
         }
         self.step(Step::NoteContext(summary)).await.map(|_| context)

@@ -10,7 +10,7 @@ use godel_events::{
     tree::{Excerpt, NodeStart, Purpose, Seat, Step, TreeEnding, TreeReason, Verdict},
 };
 
-use super::{Run, internal, locked, services::Turn, stopped, token_of};
+use super::{Run, doubt, internal, locked, services::Turn, stopped, token_of};
 use crate::{
     context::Context,
     model::{Message, Prompt, Role},
@@ -140,7 +140,7 @@ impl Node {
         let mut gist =
             token_of(&[self.start.digest.as_str(), &format!("{} {}", briefing.can_recurse, briefing.has_embeddings)]);
         for number in 1..=max_turns {
-            let turn = Turn { node: self, number };
+            let turn = Turn::of(self, number);
             let reply = async {
                 turn.call(turn.plan(Purpose::Turn, &self.model, &Prompt::Chat(transcript.clone()), Some(&gist))?).await
             }
@@ -167,7 +167,8 @@ impl Node {
         for code in blocks {
             let executed = self.repl(repl).await?.run(&code, turn).await.map_err(sandbox_failed)?;
             if let Some(answer) = executed.answer {
-                return Ok(Progress::Answer(answer));
+                outputs.push(executed.output);
+                return Ok(self.conclude(answer, outputs));
             }
             if self.start.parent.is_none() {
                 let draft = executed.draft.filter(|draft| !draft.is_empty());
@@ -175,20 +176,26 @@ impl Node {
                 let mut shown = locked(&self.run.draft);
                 *shown = draft.or(printed).or(shown.take());
             }
-            outputs.push(executed.output);
+            outputs.push(executed.output + &turn.take_failures());
             // What follows was written in the belief that this block would work.
             if executed.failed {
                 return Ok(Progress::Outputs(outputs));
             }
         }
         match ending {
-            Some(Ending::Text(word)) if self.is_ambiguous(&word, repl).await? => outputs.push(format!(
-                "`{word}` is also a variable. Write FINAL_VAR({word}) for its value, or FINAL({word}) again for the word."
-            )),
-            Some(Ending::Text(answer)) => return Ok(Progress::Answer(answer)),
+            Some(Ending::Text(answer)) => {
+                let is_variable = match repl.as_mut().filter(|_| doubt::is_name(&answer)) {
+                    Some(repl) => repl.variable(&answer).await.map_err(sandbox_failed)?.is_ok(),
+                    None => false,
+                };
+                match self.once(doubt::about_prose(&answer, is_variable, &outputs), &answer) {
+                    Some(question) => outputs.push(question),
+                    None => return Ok(Progress::Answer(answer)),
+                }
+            }
             Some(Ending::Variable(name)) => {
                 match self.repl(repl).await?.variable(&name).await.map_err(sandbox_failed)? {
-                    Ok(answer) => return Ok(Progress::Answer(answer)),
+                    Ok(answer) => return Ok(self.conclude(answer, outputs)),
                     Err(problem) => outputs.push(problem),
                 }
             }
@@ -197,13 +204,15 @@ impl Node {
         Ok(Progress::Outputs(outputs))
     }
 
-    /// Models often write FINAL where they mean FINAL_VAR. They are asked once for each name.
-    async fn is_ambiguous(&self, text: &str, repl: &mut Option<Repl>) -> Result<bool, TreeEnding> {
-        let is_name = text.len() < 100 && text.chars().all(|c| c.is_alphanumeric() || c == '_');
-        let Some(repl) = repl.as_mut().filter(|_| is_name && self.count(&token_of(&[text])) == 0) else {
-            return Ok(false);
-        };
-        Ok(repl.variable(text).await.map_err(sandbox_failed)?.is_ok())
+    fn conclude(&self, answer: String, mut outputs: Vec<String>) -> Progress {
+        let Some(question) = self.once(doubt::about_value(&answer), &answer) else { return Progress::Answer(answer) };
+        outputs.push(question);
+        Progress::Outputs(outputs)
+    }
+
+    /// A model that gives the same answer again means it.
+    fn once(&self, question: Option<String>, answer: &str) -> Option<String> {
+        question.filter(|_| self.count(&token_of(&[answer])) == 0)
     }
 
     async fn repl<'a>(&self, repl: &'a mut Option<Repl>) -> Result<&'a mut Repl, TreeEnding> {

@@ -1,5 +1,7 @@
 //! What a node's code can ask for during one turn.
 
+use std::sync::Mutex;
+
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream::BoxStream};
 use godel_events::{
@@ -10,6 +12,7 @@ use godel_events::{
 use super::{
     batch::Job,
     calls::{Planned, vectors_in},
+    locked,
     node::Node,
     progress::Latest,
     token_of,
@@ -26,6 +29,16 @@ const KEPT_PROMPT_BYTES: usize = 32 << 10;
 pub(super) struct Turn<'a> {
     pub node: &'a Node,
     pub number: u32,
+    tally: Mutex<Tally>,
+}
+
+/// Of the calls and children of one block.
+#[derive(Default)]
+struct Tally {
+    results: usize,
+    failures: usize,
+    /// The least, so that it is the same in a replay.
+    cause: Option<String>,
 }
 
 struct Embedding<'a> {
@@ -34,7 +47,27 @@ struct Embedding<'a> {
     identity: String,
 }
 
-impl Turn<'_> {
+impl<'a> Turn<'a> {
+    pub fn of(node: &'a Node, number: u32) -> Self {
+        Self { node, number, tally: Mutex::default() }
+    }
+
+    /// A line for the model, since code that counts or filters replies hides their failures.
+    pub fn take_failures(&self) -> String {
+        let Tally { results, failures, cause } = std::mem::take(&mut *locked(&self.tally));
+        let line = |cause| format!("\n[{failures} of this block's {results} calls failed, such as with: {cause:.300}]");
+        cause.map(line).unwrap_or_default()
+    }
+
+    fn count(&self, result: &Result<String, Error>) {
+        let mut tally = locked(&self.tally);
+        tally.results += 1;
+        if let Err(error) = result {
+            tally.failures += 1;
+            tally.cause = tally.cause.take().into_iter().chain([error.message.clone()]).min();
+        }
+    }
+
     pub async fn call(&self, planned: Planned) -> Result<String, Error> {
         let job = Job::Call(Box::new(planned));
         let approval = self.clear([&job]).await?;
@@ -71,7 +104,10 @@ impl Turn<'_> {
 #[async_trait]
 impl Services for Turn<'_> {
     fn ask(&self, queries: Vec<Query>) -> BoxStream<'_, (usize, Result<String, String>)> {
-        self.batch(queries).map(|(index, result)| (index, result.map_err(|error| error.message))).boxed()
+        self.batch(queries)
+            .inspect(|(_, result)| self.count(result))
+            .map(|(index, result)| (index, result.map_err(|error| error.message)))
+            .boxed()
     }
 
     async fn search(&self, query: String, mode: Mode, limit: usize) -> Result<Vec<Hit>, String> {

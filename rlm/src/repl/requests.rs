@@ -156,8 +156,10 @@ fn batch<'a>(
     wants_each: bool,
 ) -> BoxStream<'a, Message> {
     let rows = results.map(|(index, result)| {
+        // The sign tells a failure from a reply that only reads like one.
+        let index = if result.is_ok() { format!("+{index}") } else { index.to_string() };
         let text = result.unwrap_or_else(|why| format!("Error: {}", why.strip_prefix("Error: ").unwrap_or(&why)));
-        wire::pack([index.to_string(), text])
+        wire::pack([index, text])
     });
     if !wants_each {
         return one(async move { message(sandbox, id, 0, rows.concat().await).await });

@@ -39,6 +39,9 @@ pub enum RlmVerb {
         tree: TreeId,
         #[command(flatten)]
         allowance: Allowance,
+        /// For each node's sandbox, such as 4Gi
+        #[arg(long, value_name = "SIZE")]
+        memory: Option<Size>,
         /// Print the tree's id, and leave it running
         #[arg(short, long)]
         detach: bool,

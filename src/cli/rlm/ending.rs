@@ -31,11 +31,17 @@ pub async fn conclude(session: &Session, tree: Tree) -> anyhow::Result<u8> {
     };
     let printed = print::bytes(io::stdout(), result.into()).await;
     print::remark(words::summary(&tree.view));
+    words::caveats(&tree.view).for_each(print::remark);
     if is_answered {
         return printed.map(|()| 0);
     }
     tree.view.message.iter().for_each(print::remark);
-    print::remark(format_args!("to go on, paying for no call twice: {}", way_on(session, &tree.view).await));
+    let has_fault = matches!(
+        tree.view.reason,
+        Some(TreeReason::ModelFailed | TreeReason::ContextFailed | TreeReason::SandboxFailed)
+    );
+    let condition = if has_fault { "if that can be mended, " } else { "" };
+    print::remark(format_args!("{condition}to go on, paying for no call twice: {}", way_on(session, &tree.view).await));
     Ok(FAILED)
 }
 
@@ -80,7 +86,7 @@ pub async fn way_on(session: &Session, tree: &TreeView) -> String {
                 }
                 None => resume(
                     &budget
-                        .map(|limit| format!(" --budget {}", doubled(limit.max(tree.bill.cost))))
+                        .map(|limit| format!(" --budget {}", doubled(limit.max(tree.bill.cost + tree.turn_hold))))
                         .unwrap_or_default(),
                 ),
             }

@@ -16,7 +16,7 @@ pub use args::RlmVerb;
 use args::{Allowance, ModelFlags, RunFlags, SandboxFlags};
 use context::Source;
 use godel_events::{
-    TreeId,
+    Size, TreeId,
     request::{Action, Request, ResumeTree, StartTree, TreeTarget},
     tree::TreeState,
 };
@@ -34,7 +34,9 @@ use crate::http::Tree;
 pub async fn perform(session: &Session, verb: RlmVerb) -> anyhow::Result<u8> {
     match verb {
         RlmVerb::Run(flags) => return run(session, *flags).await,
-        RlmVerb::Resume { tree, allowance, detach } => return resume(session, tree, allowance, detach).await,
+        RlmVerb::Resume { tree, allowance, memory, detach } => {
+            return resume(session, tree, allowance, memory, detach).await;
+        }
         RlmVerb::Wait(args::Tree { tree }) => return wait(session, &tree).await,
         RlmVerb::Show { tree, full } => show::show(session, &tree, full).await,
         RlmVerb::Cancel(args::Tree { tree }) => cancel(session, tree).await,
@@ -90,10 +92,16 @@ async fn run(session: &Session, flags: RunFlags) -> anyhow::Result<u8> {
     accompany(session, &tree, detach, &mut interrupts).await
 }
 
-async fn resume(session: &Session, tree: TreeId, allowance: Allowance, detach: bool) -> anyhow::Result<u8> {
+async fn resume(
+    session: &Session,
+    tree: TreeId,
+    allowance: Allowance,
+    memory: Option<Size>,
+    detach: bool,
+) -> anyhow::Result<u8> {
     let Allowance { budget, max_calls, max_turns, concurrency, timeout } = allowance;
     let credentials = session.client().await?.credentials();
-    let resume = ResumeTree { tree, budget, max_calls, max_turns, concurrency, timeout, credentials };
+    let resume = ResumeTree { tree, budget, max_calls, max_turns, concurrency, timeout, memory, credentials };
     let mut interrupts = Interrupts::catch()?;
     let tree = accept(session, session.request(Action::ResumeTree(resume))?).await?;
     accompany(session, &tree, detach, &mut interrupts).await

@@ -74,6 +74,12 @@ fn facts(Tree { view: tree, answer, partial, .. }: &Tree) -> Vec<(&'static str, 
         ("calls", Some(format!("{} of {}{}", tree.bill.calls, tree.limits.max_calls, others.collect::<String>()))),
         ("cost", Some(words::cost(tree.bill))),
         ("budget", tree.limits.budget.map(dollars)),
+        (
+            "failures",
+            tree.last_failure
+                .as_ref()
+                .map(|last| format!("{}, the last with: {}", tree.failures, print::harmless(last))),
+        ),
         ("estimated", some(tree.estimates, format!("of unknown usage, charged {}", dollars(tree.estimated_cost)))),
         ("overrun", (tree.overrun > Money::ZERO).then(|| format!("{} beyond what was held", dollars(tree.overrun)))),
         ("diverged", some(tree.divergences, "that the code made only when it ran again".into())),

@@ -20,6 +20,17 @@ pub fn summary(tree: &TreeView) -> String {
     format!("{} {} after {}: {calls}{hits}, {tokens} tokens, cost {}", tree.id, state(tree), age(tree), cost(tree.bill))
 }
 
+/// What should make a reader doubt the answer or the bill.
+pub fn caveats(tree: &TreeView) -> impl Iterator<Item = String> {
+    let failures = tree.last_failure.as_ref().filter(|last| tree.message.as_ref() != Some(last)).map(|last| {
+        format!("{} of its calls and children failed on the way, the last with: {}", tree.failures, harmless(last))
+    });
+    let (estimates, cost) = (counted(tree.estimates, "attempt"), dollars(tree.estimated_cost));
+    failures
+        .into_iter()
+        .chain((tree.estimates > 0).then(|| format!("{cost} is the worst case of {estimates} whose usage is unknown")))
+}
+
 pub fn state(tree: &TreeView) -> String {
     let reason = tree.reason.filter(|reason| reason.as_str() != tree.state.as_str());
     reason.map_or(tree.state.to_string(), |reason| format!("{} ({reason})", tree.state))

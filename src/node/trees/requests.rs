@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use godel_events::{
-    Code, Command, Error, Model, Sealed, TeamName, TokenPrice, TreeId,
+    Api, Code, Command, Error, Model, Sealed, TeamName, TokenPrice, TreeId,
     request::{ResumeTree, StartTree},
     tree::{Begin, ContextSpec, Origin, SandboxSpec, Totals, TreeCommand, TreeSpec},
 };
@@ -53,6 +53,12 @@ impl Node {
             },
             credentials: None,
         };
+        if spec.embedding_model.as_ref().is_some_and(|model| model.api != Api::OpenAi) {
+            return Err(Error::invalid(
+                "data.embedding_model",
+                "Anthropic's API has no embeddings; name an OpenAI-compatible model",
+            ));
+        }
         spec.credentials = self.seal_for(caller, &spec, start.credentials.clone())?;
         let begin = Begin { spec: Arc::new(spec), round: 1, so_far: Totals::default(), was_completed: false };
         Ok(Command::Tree(TreeId::mint(team, rand::random()), TreeCommand::Begin(Box::new(begin))))
@@ -70,6 +76,7 @@ impl Node {
         let (_, mut begin) = sequel.ok_or_else(|| no_such_tree(&resume.tree))?;
         let spec = Arc::make_mut(&mut begin.spec);
         (spec.limits, spec.host) = (resume.limits(spec.limits), self.id().into());
+        spec.sandbox.resources.memory = resume.memory.unwrap_or(spec.sandbox.resources.memory);
         if let Some(brought) = self.seal_for(caller, spec, resume.credentials.clone())? {
             let earlier = spec.credentials.iter().map(|sealed| self.sealer.open(sealed)).next().transpose()?;
             let mut all = earlier.unwrap_or_default();

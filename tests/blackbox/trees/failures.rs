@@ -16,11 +16,14 @@ fn a_dead_interpreter_fails_the_tree() {
     let lab = Lab::new();
     for (flags, code, cause) in [
         ("", "answer['content'] = 'guess'\nimport os\nos._exit(3)", "code 3"),
-        ("--memory 64Mi", "heap = b'x' * (512 << 20)", "--memory"),
+        ("--memory 64Mi", "heap = b'x' * (128 << 20)\nFINAL('fits')", "--memory"),
     ] {
         let failed = lab.fails(flags, code);
         assert_eq!((failed["state"].text(), failed["reason"].text()), ("failed", "sandbox_failed"));
         assert_mentions(failed["message"].text(), &[cause]);
+        if cause == "--memory" {
+            assert_eq!(lab.call(format!("rlm resume {} --memory 1Gi", failed["id"].text())).ok(), "fits");
+        }
     }
 }
 
@@ -78,9 +81,38 @@ fn a_refused_call_is_an_error_to_the_code_and_a_refused_turn_ends_the_tree() {
 }
 
 #[test]
+fn failures_that_the_code_hides_are_told_to_the_model_and_the_user() {
+    let lab = Lab::scripted(|asked| match asked.last_user() {
+        "refused" => Say::status(401, "the key is wrong"),
+        "log" => Say::text("Error: disk full"),
+        _ => obey(asked),
+    });
+    let code =
+        "replies = llm_query_batched(['refused'] * 3 + ['log', 'log', 'other'])\n---\nFINAL(majority_vote(replies))";
+    let done = lab.run("", code).exits(0).says(&["3 of its calls", "the key is wrong"]);
+    assert_eq!(done.text(), "Error: disk full");
+    assert_mentions(lab.model.requests().pop().unwrap().last_user(), &["3 of this block's 6 calls failed", "401"]);
+}
+
+#[test]
+fn an_answer_that_was_guessed_or_cut_off_is_not_taken() {
+    let lab = Lab::scripted(|asked| match asked.turn() {
+        1 => Say::text("```repl\nprint(len(context))\n```\nOutput: 999\nFINAL(999)"),
+        2 => Say::code(&"pass\n".repeat(999)),
+        _ => Say::code("import numpy\nFINAL(numpy.arange(2000))"),
+    });
+    assert_eq!(lab.run("", "How long?").ok(), format!("{:?}", Vec::from_iter(0..2000)));
+    let last = lab.model.requests().pop().unwrap();
+    assert_mentions(&last.messages[3].content, &["27", "not taken"]);
+    assert_mentions(&last.messages[4].content, &["cut off", "500 tokens"]);
+}
+
+#[test]
 fn what_cannot_work_is_refused_before_any_model_is_paid() {
     let lab = Lab::new();
     lab.run("--context absent.txt", "FINAL(1)").finish().says(&["absent.txt"]);
+    lab.write("empty.txt", "");
+    lab.run("--context empty.txt", "FINAL(1)").exits(1).says(&["empty"]);
     lab.run("--sub-model nobody", "FINAL(1)").exits(2).says(&["nobody", "openai/"]);
     lab.run("--sub-model openai/gpt-5", "FINAL(1)").finish().says(&["OPENAI_API_KEY"]);
     lab.run("--budget 0", "FINAL(1)").exits(1).says(&["--budget"]);
