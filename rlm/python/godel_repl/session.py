@@ -45,7 +45,7 @@ def _attempt(
         try:
             _is_interruptible = True
             if command == "bytecode":
-                return None, __loader__.bytecode(), None  # type: ignore[name-defined]  # noqa: F821
+                return None, __loader__.bytecode(), None  # type: ignore[name-defined]
             if command == "variable":
                 return None, names.variable(*arguments), None
             try:
