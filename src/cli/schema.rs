@@ -70,6 +70,7 @@ fn event() -> Schema {
         }
     }
     RecursiveTransform(allow_unknown_fields).transform(&mut schema);
+    RecursiveTransform(allow_older_events).transform(&mut schema);
     schema
 }
 
@@ -88,6 +89,14 @@ fn rule_for(variant: &mut Value) -> Value {
 fn allow_unknown_fields(schema: &mut Schema) {
     if schema.get("additionalProperties") == Some(&Value::Bool(false)) {
         schema.as_object_mut().map(|keywords| keywords.shift_remove("additionalProperties"));
+    }
+}
+
+/// A field with a default was added later, so events from before then lack it.
+fn allow_older_events(schema: &mut Schema) {
+    let fields = schema.get("properties").cloned().unwrap_or_default();
+    if let Some(Value::Array(required)) = schema.get_mut("required") {
+        required.retain(|name| name.as_str().is_none_or(|name| fields[name].get("default").is_none()));
     }
 }
 
