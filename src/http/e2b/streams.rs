@@ -80,7 +80,7 @@ fn events(mut interruption: Interruption, node: Arc<Node>, id: AgentId, body: Bo
             // A command that is killed with its sandbox must not seem to have ended by itself.
             if frame.json.starts_with(br#"{"event":{"end":{"exitCode":-1"#) || frame.flags == END_OF_STREAM && frame.json != "{}" {
                 let (node, id) = (node.clone(), id.clone());
-                let agent = detached::future(async move { latest(&node.projections, &id).await }).await;
+                let agent = detached::future(async move { node.catch_up().await?; latest(&node.projections, &id).await }).await;
                 if let Some(error) = agent.ok().as_ref().and_then(sandbox::ending) {
                     break error;
                 }
