@@ -204,6 +204,8 @@ fn any_node_of_a_cluster_answers() {
     let sandbox = Sandbox { url: cluster[1].url.clone(), ..Sandbox::create(&variables) };
     let metrics = client().get(format!("{}/sandboxes/{}/metrics", sandbox.url, sandbox.id));
     assert_mentions(&answer(metrics.header("x-api-key", variables["E2B_API_KEY"].text())).1, &["memUsed"]);
+    let fork = client().post(format!("{}/sandboxes/{}/fork", sandbox.url, sandbox.id));
+    assert_mentions(&answer(fork.header("x-api-key", variables["E2B_API_KEY"].text())).1, &["envdAccessToken"]);
     let start = json!({ "process": { "cmd": "sh", "args": ["-c", "echo $A > seen"] } });
     assert_mentions(&sandbox.call("/process.Process/Start", &start).1, &["\"end\""]);
     assert_eq!(answer(sandbox.request(Method::GET, "/files?path=seen")), (200, "sealed\n".into()));

@@ -41,6 +41,17 @@ test('five pauses by hand and five by timeout lose nothing', async (t) => {
   }
 })
 
+test('snapshots and forks', async (t) => {
+  const parent = await create(t)
+  await parent.files.write('a', 'kept')
+  const { snapshotId } = await parent.createSnapshot()
+  same((await parent.listSnapshots().nextItems()).map((it) => it.snapshotId), [snapshotId])
+  for (const copy of [await Sandbox.create(snapshotId), ...(await parent.fork({ count: 2 }))]) {
+    same([await copy.files.read('a'), await copy.kill()], ['kept', true])
+  }
+  same([await Sandbox.deleteSnapshot(snapshotId), await Sandbox.deleteSnapshot(snapshotId)], [true, false])
+})
+
 test('refusals have their classes', async (t) => {
   godel('team', 'set', 'small', '--max-agents', '1')
   const apiKey = godel('env', '--team', 'small').E2B_API_KEY

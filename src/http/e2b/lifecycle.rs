@@ -3,7 +3,7 @@
 use axum::{Json, body::Body, extract::MatchedPath, http::StatusCode};
 use godel_events::{
     AgentId, Answer as Outcome, Code, CommandId, Error, Span,
-    request::{Action, Launch, Request, Resume, SetTimeout, Stop, Target},
+    request::{Action, Request, Resume, SetTimeout, Stop, Target},
 };
 use godel_projections::AgentView;
 use serde::Deserialize;
@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::{
     options::{self, Change, NewSandbox},
-    read, sandbox,
+    read, sandbox, snapshots,
 };
 use crate::{
     http::{agents::latest, ask::Ask, failure::Answer},
@@ -19,14 +19,18 @@ use crate::{
 };
 
 pub async fn create(ask: Ask, route: MatchedPath, body: Body) -> Answer<(StatusCode, Json<Value>)> {
-    let launch = read::<NewSandbox>(body).await?.launch(!route.as_str().starts_with("/v2"))?;
+    let asked = read::<NewSandbox>(body).await?;
+    let (snapshot, mut launch) = (asked.snapshot(), asked.launch(!route.as_str().starts_with("/v2"))?);
+    if let Some(name) = snapshot {
+        launch.snapshot = Some(snapshots::find(&ask, &name).await?);
+    }
     let key = ask.headers.get("idempotency-key").map(|key| String::from_utf8_lossy(key.as_bytes()).parse());
     let id = key.transpose().map_err(|problem| Error::invalid("Idempotency-Key", problem))?;
-    Ok((StatusCode::CREATED, Json(spawn(&ask, id, launch).await?)))
+    let request = Request { id, ..Action::Spawn(launch.into()).into() };
+    Ok((StatusCode::CREATED, Json(spawn(&ask, request).await?)))
 }
 
-pub async fn spawn(ask: &Ask, id: Option<CommandId>, launch: Launch) -> Result<Value, Error> {
-    let request = Request { id, ..Action::Spawn(launch.into()).into() };
+pub async fn spawn(ask: &Ask, request: Request) -> Result<Value, Error> {
     let started = submit(&ask.node, &ask.caller, request).await?;
     let id = AgentId::deserialize(&started["agent"]).map_err(Error::internal)?;
     ask.node.catch_up().await?;

@@ -13,11 +13,12 @@ mod options;
 mod ports;
 mod proxy;
 mod sandbox;
+mod snapshots;
 mod streams;
 
 use axum::{
     Router, middleware,
-    routing::{any, get, post},
+    routing::{any, delete, get, post},
 };
 use godel_events::Error;
 pub use proxy::data_plane;
@@ -27,13 +28,10 @@ use self::errors::unsupported;
 use super::{App, failure::Failure, gate};
 
 /// Routes that Godel has nothing for, and what the SDKs call each.
-const UNSUPPORTED: [(&str, &str); 13] = [
+const UNSUPPORTED: [(&str, &str); 10] = [
     ("/sandboxes/{sandbox}/network", "network rules"),
     ("/sandboxes/{sandbox}/paused-retention", "retention limits for paused sandboxes"),
-    ("/sandboxes/{sandbox}/fork", "forks"),
-    ("/sandboxes/{sandbox}/snapshots", "snapshots"),
-    ("/snapshots", "snapshots"),
-    ("/templates/{*rest}", "templates and their builds"),
+    ("/templates/{template}/{*rest}", "templates and their builds"),
     ("/v2/templates", "templates and their builds"),
     ("/v2/templates/{*rest}", "templates and their builds"),
     ("/v3/templates", "templates and their builds"),
@@ -53,7 +51,11 @@ pub fn control_plane(app: &App) -> Router<App> {
         .route("/sandboxes/{sandbox}/resume", post(lifecycle::connect))
         .route("/sandboxes/{sandbox}/timeout", post(lifecycle::set_timeout))
         .route("/sandboxes/{sandbox}/pause", post(lifecycle::pause))
-        .route("/sandboxes/{sandbox}/metrics", get(listing::metrics));
+        .route("/sandboxes/{sandbox}/metrics", get(listing::metrics))
+        .route("/sandboxes/{sandbox}/fork", post(snapshots::fork))
+        .route("/sandboxes/{sandbox}/snapshots", post(snapshots::create))
+        .route("/snapshots", get(snapshots::list))
+        .route("/templates/{template}", delete(snapshots::remove).fallback(async || Failure(unsupported("templates"))));
     for (path, what) in UNSUPPORTED {
         router = router.route(path, any(move || async move { Failure(unsupported(what)) }));
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use godel_events::{Code, Cpu, Error, OnTimeout, Size, Span, request::Launch};
+use godel_events::{Cpu, Error, OnTimeout, Size, Span, request::Launch};
 use godel_projections::AgentView;
 use serde::Deserialize;
 use serde_json::Value;
@@ -45,6 +45,11 @@ struct Switch {
 }
 
 impl NewSandbox {
+    /// Any template that is not built in can only be one.
+    pub fn snapshot(&self) -> Option<String> {
+        self.template.clone().filter(|template| !TEMPLATES.contains(&template.as_str()))
+    }
+
     /// On the old route, the SDKs ask for the internet whether their user did or not.
     pub fn launch(self, is_old_route: bool) -> Result<Launch, Error> {
         if let Some((option, _)) = self.others.iter().find(|(_, value)| !is_empty(value)) {
@@ -54,12 +59,7 @@ impl NewSandbox {
             return Err(unsupported("internet access: a sandbox has only its own loopback"));
         }
         keeps_memory(self.auto_pause_memory.filter(|_| self.auto_pause == Some(true)))?;
-        let template = self.template.unwrap_or_else(|| BASE.into());
-        if !TEMPLATES.contains(&template.as_str()) {
-            let message = format!("template '{template:.100}' not found; Godel has {}", TEMPLATES.join(", "));
-            return Err(Error::new(Code::NotFound, message));
-        }
-        let mut labels = BTreeMap::from([(TEMPLATE.into(), template)]);
+        let mut labels = BTreeMap::from([(TEMPLATE.into(), self.template.unwrap_or_else(|| BASE.into()))]);
         if self.auto_resume.is_some_and(|switch| switch.enabled) {
             labels.insert(AUTO_RESUME.into(), "true".into());
         }
