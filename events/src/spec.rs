@@ -31,11 +31,9 @@ pub struct Spec {
     /// Files to keep when it ends.
     pub outputs: Vec<String>,
     #[serde(default)]
-    #[schemars(skip_serializing_if = "OnTimeout::stops")]
     pub on_timeout: OnTimeout,
     /// Its user's own notes. Unlike labels, they may be long, and are not indexed.
     #[serde(default)]
-    #[schemars(skip_serializing_if = "BTreeMap::is_empty")]
     pub metadata: BTreeMap<String, String>,
 }
 
@@ -92,12 +90,6 @@ words! {
         Stop = "stop",
         /// It gets its whole timeout again when it is resumed.
         Pause = "pause",
-    }
-}
-
-impl OnTimeout {
-    pub fn stops(&self) -> bool {
-        *self == Self::Stop
     }
 }
 

@@ -43,7 +43,7 @@ impl Draft {
 
     /// One that waits to restart has no sandbox to keep, and is stopped whatever it asked for.
     pub fn time_out(&mut self) {
-        if self.agent.spec.on_timeout.stops() || matches!(self.agent.phase, Phase::Interrupted { .. }) {
+        if self.agent.spec.on_timeout == OnTimeout::Stop || matches!(self.agent.phase, Phase::Interrupted { .. }) {
             let ending = Ending { reason: EndReason::Timeout, message: Some("its time ran out".into()) };
             return self.stop(ending, self.agent.spec.grace);
         }
