@@ -29,7 +29,9 @@ async fn a_scrape_is_right_through_a_life_and_a_rebuild() {
     rig.tell_team("t", 0, &[team_set(json!({ "budget": 5 }))]);
     let agent = rig.spawn("t", 0, json!({ "runtime": "r" }));
     rig.tell(&agent, 2, &[leased(0, 100), started(1, None), accepted("x")]);
-    rig.tell(&agent, 20, &[exited("x", 1), charged(0, 20), ("agent.restarting", json!({ "incarnation": 2 }))]);
+    let interrupted = ("agent.interrupted", json!({ "cause": { "reason": "command_failed" }, "restart_at": at(20) }));
+    rig.tell(&agent, 20, &[exited("x", 1), charged(0, 20), interrupted]);
+    rig.tell(&agent, 20, &[("agent.restarting", json!({ "incarnation": 2 }))]);
     let usage = Some(Usage { memory_bytes: 77, ..Usage::default() });
     rig.views.note_health(&agent, Health { checked_at: at(20), healthy: false, usage });
     rig.tell(&agent, 21, &[started(2, None)]);
@@ -57,7 +59,7 @@ async fn a_scrape_is_right_through_a_life_and_a_rebuild() {
         "agent_restarts_total{…} 1",
         "execs_total{…,outcome=failed} 1",
         "cost_nanodollars_total{…} 20000",
-        "events_applied_total 12",
+        "events_applied_total 13",
         "projection_lag_records 0",
         "agent_startup_seconds_sum{runtime=r} 2",
         "exec_duration_seconds_bucket{runtime=r,le=60} 1",
