@@ -33,7 +33,12 @@ pub struct Node {
 impl Node {
     /// On an empty data folder. `settings` are environment variables.
     pub fn new(folder: &Path, settings: Vec<(&'static str, String)>) -> Result<Self> {
-        let client = Client::builder().no_proxy().timeout(PATIENCE).build()?;
+        // A node closes a connection that has been idle for ten seconds.
+        let client = Client::builder()
+            .no_proxy()
+            .timeout(PATIENCE)
+            .pool_idle_timeout(std::time::Duration::from_secs(5))
+            .build()?;
         let mut node =
             Self { folder: folder.into(), settings, process: None, client, url: String::new(), key: String::new() };
         node.start()?;
