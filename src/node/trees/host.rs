@@ -120,7 +120,7 @@ impl Host for TreeHost {
     }
 
     fn credentials(&self) -> Result<BTreeMap<String, String>, Error> {
-        self.spec.credentials.as_ref().map_or(Ok(BTreeMap::new()), |sealed| self.node.sealer.open(sealed))
+        self.node.credentials_of(&self.spec)
     }
 
     async fn store(&self, bytes: Bytes) -> Result<Blob, Error> {

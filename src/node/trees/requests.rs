@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use godel_events::{
-    Api, Code, Command, Error, Model, Sealed, TeamName, TokenPrice, TreeId,
+    Api, Code, Command, Error, Model, TeamName, TokenPrice, TreeId,
     request::{ResumeTree, StartTree},
     tree::{Begin, ContextSpec, Origin, SandboxSpec, Totals, TreeCommand, TreeSpec},
 };
@@ -59,7 +59,7 @@ impl Node {
                 "Anthropic's API has no embeddings; name an OpenAI-compatible model",
             ));
         }
-        spec.credentials = self.seal_for(caller, &spec, start.credentials.clone())?;
+        self.add_credentials(caller, &mut spec, start.credentials.clone())?;
         let begin = Begin { spec: Arc::new(spec), round: 1, so_far: Totals::default(), was_completed: false };
         Ok(Command::Tree(TreeId::mint(team, rand::random()), TreeCommand::Begin(Box::new(begin))))
     }
@@ -77,12 +77,7 @@ impl Node {
         let spec = Arc::make_mut(&mut begin.spec);
         (spec.limits, spec.host) = (resume.limits(spec.limits), self.id().into());
         spec.sandbox.resources.memory = resume.memory.unwrap_or(spec.sandbox.resources.memory);
-        if let Some(brought) = self.seal_for(caller, spec, resume.credentials.clone())? {
-            let earlier = spec.credentials.iter().map(|sealed| self.sealer.open(sealed)).next().transpose()?;
-            let mut all = earlier.unwrap_or_default();
-            all.extend(self.sealer.open(&brought)?);
-            spec.credentials = self.sealer.seal(&all);
-        }
+        self.add_credentials(caller, spec, resume.credentials.clone())?;
         Ok(Command::Tree(resume.tree.clone(), TreeCommand::Begin(Box::new(begin))))
     }
 
@@ -91,19 +86,28 @@ impl Node {
         Ok(self.projections.tree(None, tree, now()).await?.ok_or_else(|| no_such_tree(tree))?.team)
     }
 
-    /// Keeps no bucket's keys that the tree has no use for.
-    fn seal_for(
+    /// Seals them on top of those that it has, but for a bucket's keys that it has no use for.
+    fn add_credentials(
         &self,
         caller: &Caller,
-        spec: &TreeSpec,
+        spec: &mut TreeSpec,
         mut brought: BTreeMap<String, String>,
-    ) -> Result<Option<Sealed>, Error> {
+    ) -> Result<(), Error> {
         if !brought.is_empty() {
             caller.require_admin("bring credentials")?;
         }
         let has_bucket = matches!(&spec.context.origin, Origin::Uri(uri) if !uri.starts_with('/'));
         brought.retain(|name, _| has_bucket || !Bucket::VARIABLES.contains(&name.as_str()));
-        Ok(self.sealer.seal(&brought))
+        if !brought.is_empty() {
+            let mut all = self.credentials_of(spec)?;
+            all.extend(brought);
+            spec.credentials = self.sealer.seal(&all);
+        }
+        Ok(())
+    }
+
+    pub(super) fn credentials_of(&self, spec: &TreeSpec) -> Result<BTreeMap<String, String>, Error> {
+        spec.credentials.as_ref().map_or(Ok(BTreeMap::new()), |sealed| self.sealer.open(sealed))
     }
 
     async fn origin(&self, caller: &Caller, team: &TeamName, start: &StartTree) -> Result<Origin, Error> {
