@@ -5,7 +5,7 @@ use std::ops::Range;
 use async_trait::async_trait;
 use godel_events::Error;
 use godel_rlm::search::Embedder;
-use rand::{Rng, SeedableRng, distr::weighted::WeightedIndex, rngs::StdRng, seq::SliceRandom};
+use rand::{RngExt, SeedableRng, distr::weighted::WeightedIndex, rngs::StdRng, seq::SliceRandom};
 
 const WORDS: u32 = 50_000;
 const WORDS_IN_LINE: usize = 12;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use godel_events::{Money, Span};
-use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
 use super::{
     trees::{called, settled},
@@ -111,7 +111,7 @@ async fn every_breakdown_has_the_same_total_across_a_months_end_and_after_a_rebu
             }
         }
         for _ in 0..50 {
-            let by: Vec<_> = DIMENSIONS.choose_multiple(&mut random, 3).copied().collect();
+            let by: Vec<_> = DIMENSIONS.sample(&mut random, 3).copied().collect();
             let values = Vec::from_iter(&entries.choose(&mut random).unwrap().values);
             let only = values.choose(&mut random).map(|(name, value)| (**name, *value));
             let from = random.random_range(0..3 * DAY);

@@ -1,7 +1,7 @@
 //! The blob store, on a real folder.
 
 use futures_util::stream;
-use rand::{Rng, SeedableRng, rngs::StdRng};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::*;
 

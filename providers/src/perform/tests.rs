@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, pin::pin, task::Poll};
 
 use futures_util::{future::BoxFuture, stream::BoxStream};
 use godel_events::{Isolation, Offer, Price, Span, Spec, Want};
-use rand::{Rng, SeedableRng, rngs::StdRng};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
 use tokio::sync::oneshot;
 
 use super::*;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use godel_events::Span;
-use rand::{Rng, SeedableRng, rngs::StdRng};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use crate::trace::trace;
 

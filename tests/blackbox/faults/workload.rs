@@ -10,7 +10,7 @@ use std::{
 };
 
 use godel_events::TeamName;
-use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 

@@ -1,7 +1,7 @@
 use std::ops::Range;
 
 use futures_util::TryStreamExt;
-use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
 use super::*;
 

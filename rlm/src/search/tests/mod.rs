@@ -6,7 +6,7 @@ mod semantic;
 use std::sync::Mutex;
 
 use godel_events::{Code, Error, TeamName, tree::Progress};
-use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use tempfile::TempDir;
 
 use super::{Embedder, Hit, Indexes, Mode, passages};
