@@ -36,6 +36,9 @@ impl Patrols {
 
     /// Never returns.
     pub async fn keep_up(&self, workload: &Arc<dyn Workload>, lease: &Lease) {
+        if !workload.needs_patrols() {
+            return future::pending().await;
+        }
         let mut lease_changes = lease.changes();
         let mut again_in = None;
         loop {

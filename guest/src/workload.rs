@@ -34,6 +34,11 @@ pub trait Workload: Send + Sync + 'static {
     /// Can be slow: it may walk the sandbox's files.
     fn usage(&self) -> Usage;
 
+    /// False if the kernel enforces everything. That spares each command the threads of its patrols.
+    fn needs_patrols(&self) -> bool {
+        true
+    }
+
     /// Enforces what the kernel does not. The guest calls it whenever a command starts and after
     /// a freeze, and again for as long as it asks.
     fn patrol(&self) -> Patrol;

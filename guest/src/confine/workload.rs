@@ -84,6 +84,10 @@ impl Processes {
         }
     }
 
+    fn has_limits_to_keep(&self) -> bool {
+        self.controls.memory.is_none() || self.disk.is_polled()
+    }
+
     fn hold(&self) -> io::Result<()> {
         self.controls.freezer.as_ref().map_or_else(census::stop_descendants, |freezer| freezer.freeze())
     }
@@ -191,12 +195,15 @@ impl Workload for Processes {
         Usage { cpu_millis, memory_bytes, peak_memory_bytes, disk_bytes: self.disk.used_bytes(), io, traffic: None }
     }
 
+    fn needs_patrols(&self) -> bool {
+        self.has_limits_to_keep() || self.controls.freezer.is_none()
+    }
+
     fn patrol(&self) -> Patrol {
         let started = Instant::now();
-        let has_limits_to_keep = self.controls.memory.is_none() || self.disk.is_polled();
         let is_frozen = match &mut *locked(&self.frozen) {
             Some(frozen) if self.controls.freezer.is_none() => self.keep_stopped(frozen).is_ok(),
-            _ if !has_limits_to_keep => return Patrol::default(),
+            _ if !self.has_limits_to_keep() => return Patrol::default(),
             frozen => frozen.is_some(),
         };
         let Ok(processes) = census::descendants() else {
