@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_stream::try_stream;
 use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt, future::ready, stream};
 use godel_events::{AgentId, Error, Exit, TaskId};
-use godel_projections::{AgentView, ExecView, Projections};
+use godel_projections::{AgentView, Projections};
 use godel_providers::Channel;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -49,7 +49,7 @@ pub async fn read(ask: Ask<Reading>) -> Answer<Octets> {
         execs::find(&ask.node, &agent, exec).await?;
     }
     let states = states(ask.node.projections.clone(), agent.id.clone());
-    let output = Log { node: ask.node, agent, only, follow }.frames(from, offset);
+    let output = Log { node: ask.node, agent, follow }.frames(only, from, offset);
     let Some(plain) = plain else {
         let frames = until_end(stream::select(detached::stream(states), detached::stream(output)))
             .map_ok(|frame| frame.encode());
@@ -71,12 +71,24 @@ impl<S: Stream<Item = Result<Frame, Error>> + Send + 'static> Frames for S {}
 struct Log {
     node: Arc<Node>,
     agent: AgentView,
-    only: Option<TaskId>,
     follow: bool,
 }
 
 impl Log {
-    fn frames(self, from: Option<TaskId>, mut offset: u64) -> impl Frames {
+    fn frames(self, only: Option<TaskId>, from: Option<TaskId>, offset: u64) -> impl Frames {
+        try_stream! {
+            let output = match only {
+                Some(exec) => self.frames_of(exec, offset).boxed(),
+                None => self.frames_of_all(from, offset).boxed(),
+            };
+            for await frame in output {
+                yield frame?;
+            }
+            yield Frame::Note(Note::End { agent: latest(&self.node.projections, &self.agent.id).await?.into() });
+        }
+    }
+
+    fn frames_of_all(&self, from: Option<TaskId>, mut offset: u64) -> impl Stream<Item = Result<Frame, Error>> {
         try_stream! {
             let projections = &self.node.projections;
             let mut watch = projections.watch_agent(&self.agent.id);
@@ -84,7 +96,8 @@ impl Log {
             loop {
                 // Read first: an agent that had ended by then has no exec that the list lacks.
                 let agent = latest(projections, &self.agent.id).await?;
-                let execs = self.execs().await?;
+                let mut execs = projections.execs(&agent.id).await?;
+                execs.retain(|exec| exec.id.is_job() || agent.argv.is_none());
                 let first = || execs.iter().position(|exec| Some(&exec.id) == from.as_ref()).unwrap_or(0);
                 for exec in execs.iter().skip(passed.unwrap_or_else(first)) {
                     for await frame in self.frames_of(exec.id.clone(), std::mem::take(&mut offset)) {
@@ -92,23 +105,12 @@ impl Log {
                     }
                 }
                 passed = Some(execs.len());
-                if agent.state.has_ended() || self.only.is_some() || !self.follow {
+                if agent.state.has_ended() || !self.follow {
                     break;
                 }
                 watch.changed().await;
             }
-            yield Frame::Note(Note::End { agent: latest(projections, &self.agent.id).await?.into() });
         }
-    }
-
-    async fn execs(&self) -> Result<Vec<ExecView>, Error> {
-        let (projections, agent) = (&self.node.projections, &self.agent);
-        if let Some(exec) = &self.only {
-            return Ok(Vec::from_iter(projections.exec(&agent.id, exec).await?));
-        }
-        let mut execs = projections.execs(&agent.id).await?;
-        execs.retain(|exec| exec.id.is_job() || agent.argv.is_none());
-        Ok(execs)
     }
 
     fn frames_of(&self, exec: TaskId, mut offset: u64) -> impl Frames + use<> {
