@@ -18,7 +18,7 @@ pub struct NodeInfo {
 
 pub async fn status(ask: Ask) -> Answer<Json<NodeInfo>> {
     ask.caller.require_admin("look at the node")?;
-    Ok(Json(NodeInfo { status: ask.node.status(), process: Process::clone(&ask.app.process) }))
+    Ok(Json(NodeInfo { status: ask.node.status(), process: ask.app.process.clone() }))
 }
 
 pub async fn stop(ask: Ask) -> Answer<Json<NodeInfo>> {

@@ -35,7 +35,7 @@ mod uploads;
 mod volumes;
 mod webhooks;
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::Deref, sync::Arc, time::Duration};
 
 use activity::Activity;
 pub use admin::NodeInfo;
@@ -57,14 +57,17 @@ pub const API: &str = "/api/v1";
 /// The longest that a log or event stream stays silent.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
+/// One pointer, since each layer of the router clones it several times for a request.
 #[derive(Clone)]
-pub struct App {
+pub struct App(Arc<Shared>);
+
+pub struct Shared {
     pub node: Arc<Node>,
-    pub process: Arc<Process>,
+    pub process: Process,
     pub activity: Activity,
     pub stopping: CancellationToken,
-    throttle: Arc<Throttle>,
-    signers: Arc<e2b::Signers>,
+    throttle: Throttle,
+    signers: e2b::Signers,
 }
 
 /// How the node is being served.
@@ -81,8 +84,16 @@ pub struct Process {
 impl App {
     pub fn new(node: Arc<Node>, process: Process) -> Self {
         let (activity, stopping) = Default::default();
-        let throttle = Throttle::new(node.limits()).into();
-        let signers = e2b::Signers::new(node.limits().keyless_requests_per_second).into();
-        Self { node, process: process.into(), activity, stopping, throttle, signers }
+        let throttle = Throttle::new(node.limits());
+        let signers = e2b::Signers::new(node.limits().keyless_requests_per_second);
+        Self(Arc::new(Shared { node, process, activity, stopping, throttle, signers }))
+    }
+}
+
+impl Deref for App {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
     }
 }

@@ -24,9 +24,11 @@ use super::{
 };
 
 pub fn router(app: App) -> Router {
-    api()
-        .router
-        .route_layer(middleware::from_fn_with_state(app.clone(), relay::relay))
+    let mut router = api().router;
+    if app.node.peers().is_some() {
+        router = router.route_layer(middleware::from_fn_with_state(app.clone(), relay::relay));
+    }
+    router
         .route(relay::PEER_COMMANDS, post(relay::take_command))
         .method_not_allowed_fallback(wrong_method)
         .fallback(no_route)

@@ -3,8 +3,13 @@
 use std::{io, net::SocketAddr, pin::Pin, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use axum::{Extension, Router};
-use hyper::server::conn::http1;
+use axum::Router;
+use hyper::{
+    Request,
+    body::Incoming,
+    server::conn::http1,
+    service::{Service, service_fn},
+};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
@@ -34,7 +39,7 @@ pub async fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
 
 pub async fn serve(app: &App, unix: &Socket, tcp: Option<TcpListener>) {
     let (router, connections) = (router(app.clone()), TaskTracker::new());
-    let on_unix = accept_all(|| unix.accept(), router.clone().layer(Extension(Peer::Owner)), app, &connections);
+    let on_unix = accept_all(|| unix.accept(), &router, Peer::Owner, app, &connections);
     let on_tcp = async {
         let Some(tcp) = tcp else { return };
         let accept = || async {
@@ -42,14 +47,14 @@ pub async fn serve(app: &App, unix: &Socket, tcp: Option<TcpListener>) {
             stream.set_nodelay(true).ok();
             Ok(stream)
         };
-        accept_all(accept, router.layer(Extension(Peer::Anyone)), app, &connections).await;
+        accept_all(accept, &router, Peer::Anyone, app, &connections).await;
     };
     app.stopping.run_until_cancelled(async { tokio::join!(on_unix, on_tcp) }).await;
     connections.close();
     timeout(FAREWELL, connections.wait()).await.ok();
 }
 
-async fn accept_all<S, F>(accept: impl Fn() -> F, router: Router, app: &App, connections: &TaskTracker)
+async fn accept_all<S, F>(accept: impl Fn() -> F, router: &Router, peer: Peer, app: &App, connections: &TaskTracker)
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     F: Future<Output = io::Result<S>>,
@@ -58,7 +63,7 @@ where
     while let Ok(place) = places.clone().acquire_owned().await {
         match accept().await {
             Ok(stream) => {
-                let conversation = converse(stream, router.clone(), app.stopping.clone());
+                let conversation = converse(stream, router.clone(), peer, app.stopping.clone());
                 connections.spawn(async move { (conversation.await, drop(place)) });
             }
             Err(cause) => {
@@ -72,12 +77,18 @@ where
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     router: Router,
+    peer: Peer,
     stopping: CancellationToken,
 ) {
+    let router = TowerToHyperService::new(router);
+    let answer = move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(peer);
+        router.call(request)
+    };
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT)
-        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
+        .serve_connection(TokioIo::new(stream), service_fn(answer))
         .with_upgrades();
     match stopping.run_until_cancelled(&mut connection).await {
         None => {
