@@ -74,9 +74,9 @@ impl Answered {
 
 impl Answers {
     /// Goes on waiting for a command that a checkpoint holds.
-    pub fn await_effect(&mut self, key: CommandKey, answered: Answered) {
+    pub fn await_effect(&mut self, key: &CommandKey, answered: &Answered) {
         if let Some(awaited) = &answered.awaits {
-            self.waiting.entry(awaited.subject.clone()).or_default().push((key, answered));
+            self.waiting.entry(awaited.subject.clone()).or_default().push((key.clone(), answered.clone()));
         }
     }
 
@@ -135,7 +135,7 @@ impl Answers {
             let key = (record.team.clone(), header.id.clone());
             let (fingerprint, awaits) = (header.fingerprint.clone(), record.awaits.clone());
             let answered = Answered { fingerprint, time: record.time, first, awaits, last: None };
-            self.await_effect(key.clone(), answered.clone());
+            self.await_effect(&key, &answered);
             self.unsaved.insert(key, answered);
         }
         finished

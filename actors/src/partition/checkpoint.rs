@@ -122,7 +122,7 @@ impl Checkpoints {
         let state = State::assemble(teams, agents, trees).ok_or("it has a core without its owner")?;
         let mut answers = Answers::default();
         for (key, answered) in self.by_command("SELECT team, id, answered FROM answers WHERE expires IS NULL")? {
-            answers.await_effect(key, answered);
+            answers.await_effect(&key, &answered);
         }
         answers.debts.extend(self.by_command("SELECT team, id, debt FROM debts")?);
         Ok(Saved { position, state, answers })
@@ -145,6 +145,10 @@ impl Checkpoints {
     }
 
     pub(super) fn answer(&self, (team, id): &CommandKey) -> Result<Option<Answered>, Failure> {
+        // Nobody else writes here, so one snapshot serves until the next save, and each look-up is spared the file's locks.
+        if self.connection.is_autocommit() {
+            self.connection.execute_batch("BEGIN")?;
+        }
         let mut query = self.connection.prepare_cached("SELECT answered FROM answers WHERE team = ? AND id = ?")?;
         let answered: Option<String> = query.query_row([team.as_str(), id.as_str()], |row| row.get(0)).optional()?;
         Ok(answered.map(|answered| serde_json::from_str(&answered)).transpose()?)
@@ -158,6 +162,9 @@ impl Checkpoints {
         answers: &Answers,
         now: Timestamp,
     ) -> Result<(), Failure> {
+        if !self.connection.is_autocommit() {
+            self.connection.execute_batch("COMMIT")?;
+        }
         let save = self.connection.transaction()?;
         for (name, core) in &changes.teams {
             save.prepare_cached("REPLACE INTO teams VALUES (?, ?)")?.execute(params![name.as_str(), core])?;
