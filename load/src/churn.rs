@@ -32,11 +32,12 @@ pub fn run(scratch: &Path) -> Result<()> {
         ),
     );
     let labels = Vec::from_iter((1..=STEPS).map(|steps| format!("{} cycles", steps * step)));
-    let series = labels.iter().zip(&looks).rev().map(|(label, look)| (label.as_str(), look.megabytes));
-    bars("The node's memory, MB", &Vec::from_iter(series))
+    let series = labels.iter().zip(&looks).skip(1).rev().map(|(label, look)| (label.as_str(), look.megabytes));
+    bars("The node's anonymous memory, MB", &Vec::from_iter(series))
 }
 
 struct Holdings {
+    /// Anonymous only. RSS would also count the binary's own pages, which the kernel may take back.
     megabytes: f64,
     descriptors: usize,
 }
@@ -46,12 +47,12 @@ impl Holdings {
         wait::pause(SETTLING)?;
         let children = descendants(node.pid()?)?;
         ensure!(children.len() <= 1, "beside its launcher, the node has left processes: {children:?}");
-        Ok(Self { megabytes: memory_of(&[node.pid()?], "Rss:")? / MB, descriptors: descriptors_of(node.pid()?)? })
+        Ok(Self { megabytes: memory_of(&[node.pid()?], "Anonymous:")? / MB, descriptors: descriptors_of(node.pid()?)? })
     }
 }
 
 impl std::fmt::Display for Holdings {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{:.0} MB, {} descriptors", self.megabytes, self.descriptors)
+        write!(f, "{:.0} MB of anonymous memory, {} descriptors", self.megabytes, self.descriptors)
     }
 }
