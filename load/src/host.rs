@@ -7,7 +7,6 @@ use std::{
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{self, Command, Stdio},
-    thread,
     time::{Duration, Instant},
 };
 
@@ -67,19 +66,6 @@ pub fn output_of(command: &mut Command) -> Result<String> {
     let output = command.process_group(0).output().with_context(|| format!("cannot run {command:?}"))?;
     ensure!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?.trim().into())
-}
-
-pub fn describe() -> Result<String> {
-    let cpus = fs::read_to_string("/proc/cpuinfo")?;
-    let model = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": ")).unzip().1;
-    Ok(format!(
-        "{} cores of {}, {:.0} GB, Linux {}, load average {}",
-        thread::available_parallelism()?,
-        model.unwrap_or("an unnamed processor"),
-        bytes_in(&fs::read_to_string("/proc/meminfo")?, "MemTotal:")? / 1e9,
-        rustix::system::uname().release().to_string_lossy(),
-        fs::read_to_string("/proc/loadavg")?.split(' ').next().unwrap_or_default(),
-    ))
 }
 
 /// All bytes that are neither free, nor anonymous, nor cached from a disk, once the count holds still.

@@ -66,7 +66,6 @@ fn main() -> Result<()> {
         chosen = BENCHMARKS.into();
     }
     wait::catch_interruptions()?;
-    println!("{}\n", host::describe()?);
     report::heading();
     for (name, run) in chosen {
         run(Scratch::new(name)?.path()).with_context(|| format!("the benchmark `{name}` failed"))?;
