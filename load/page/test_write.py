@@ -11,6 +11,9 @@ PAGE = """Before
 <!-- load/run broken -->
 old
 <!-- end -->
+<!-- load/run garbled -->
+old
+<!-- end -->
 Between
 <!-- load/run spawn start-kafka -->
 old
@@ -20,6 +23,7 @@ After
 BENCHMARK = r"""#!/bin/sh
 printf '| %s \\1 |\n' "$*"
 echo '{"title": "a < b", "bars": [["Godel", 1.5], ["runc", 3]]}' >>"$GODEL_LOAD_CHARTS"
+[ "$1" != garbled ] || echo '{"title": "", "bars": [["Godel", null]]}' >>"$GODEL_LOAD_CHARTS"
 [ "$1" != broken ]
 """
 
@@ -38,7 +42,7 @@ class Writing(unittest.TestCase):
         problem, page = self.write()
         table = "| spawn start-kafka \\1 |\n\n![The same as bars](charts/spawn.svg)\n"
         self.assertEqual(page, PAGE.replace("kafka -->\nold\n", f"kafka -->\n{table}"))
-        self.assertTrue(problem.endswith(": broken"), problem)
+        self.assertTrue(problem.endswith(": broken; garbled"), problem)
 
     def test_bars_are_as_long_as_their_figures(self) -> None:
         self.assertEqual(self.write("start-kafka")[0], "")
@@ -50,5 +54,7 @@ class Writing(unittest.TestCase):
 
     def test_an_unknown_name_runs_nothing(self) -> None:
         problem, page = self.write("spawn", "spwan")
-        self.assertIn("`spwan`; choose from broken, spawn, start-kafka", problem)
+        self.assertIn(
+            "`spwan`; choose from broken, garbled, spawn, start-kafka", problem
+        )
         self.assertEqual(page, PAGE)

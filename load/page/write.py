@@ -9,6 +9,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -18,7 +19,7 @@ ROOT = Path(__file__).resolve().parents[2]
 TABLE = re.compile(r"<!-- load/run ([\w -]+) -->\n(.*?)<!-- end -->", re.DOTALL)
 
 
-def measure(program: Path, names: list[str]) -> tuple[str, list[Chart]] | None:
+def measure(program: Path, names: list[str]) -> tuple[str, list[Chart]]:
     """What it printed, and its charts."""
     with NamedTemporaryFile("r") as charts:
         variables = os.environ | {"GODEL_LOAD_CHARTS": charts.name}
@@ -30,7 +31,7 @@ def measure(program: Path, names: list[str]) -> tuple[str, list[Chart]] | None:
                 print(line, end="", flush=True)
                 printed += line
         if run.returncode:
-            return None
+            raise ChildProcessError(f"it ended with status {run.returncode}")
         return printed, [Chart(**json.loads(line)) for line in charts]
 
 
@@ -42,7 +43,7 @@ def write(page: Path, names: list[str], printed: str, charts: list[Chart]) -> No
         printed += f"\n![The same as bars](charts/{picture.name})\n"
     # Read now, since it may have been edited while the benchmark ran.
     text = page.read_text()
-    table = next(it for it in TABLE.finditer(text) if it[1].split() == names)
+    [table] = (it for it in TABLE.finditer(text) if it[1].split() == names)
     page.write_text(f"{text[: table.start(2)]}{printed}{text[table.end(2) :]}")
 
 
@@ -54,10 +55,15 @@ def main(page: Path, program: Path, chosen: set[str]) -> str | None:
         return f"There is no benchmark `{min(unknown)}`; choose from {', '.join(known)}"
     failed = []
     for names in (it for it in tables if not chosen or chosen.intersection(it)):
-        if measured := measure(program, names):
-            write(page, names, *measured)
-        else:
-            failed.append(" ".join(names))
+        title, began, outcome = " ".join(names), time.monotonic(), "rewritten"
+        try:
+            write(page, names, *measure(program, names))
+        except (OSError, TypeError, ValueError) as problem:
+            failed.append(title)
+            outcome = f"failed ({problem})"
+        print(
+            f"\n{title}: {outcome} after {time.monotonic() - began:.0f} s\n", flush=True
+        )
     return (
         f"These failed, and are not rewritten: {'; '.join(failed)}" if failed else None
     )
