@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from html import escape
 
-COLUMN, LABELS, LONGEST_BAR, LINE = 440, 130, 230, 22
+COLUMN, LABELS, LONGEST_BAR, LINE = 440, 160, 200, 22
 OURS, BASELINE, INK = "#2f81f7", "#9198a1", "#768390"
 
 
@@ -12,7 +12,7 @@ OURS, BASELINE, INK = "#2f81f7", "#9198a1", "#768390"
 class Chart:
     title: str
     bars: list[tuple[str, float]]
-    """The last is the baseline. Each chart has its own scale, from zero."""
+    """The last is the baseline. The scale is from zero, and a label fits 20 letters."""
 
     def height(self) -> int:
         return (len(self.bars) + 2) * LINE

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{
     node::Node,
-    report::{Samples, Target, row},
+    report::{Samples, Target, bars, row},
     wait::{self, block_on},
 };
 
@@ -50,6 +50,7 @@ pub fn run(scratch: &Path) -> Result<()> {
         wait::pause(Span::SECOND.into())?;
     }
     let views = Connection::open_with_flags(folder.join("cache/views.db"), OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for (by, columns) in BREAKDOWNS {
         let mut report = Value::Null;
         let round = |_| {
@@ -66,16 +67,19 @@ pub fn run(scratch: &Path) -> Result<()> {
         let began = Instant::now();
         let sql = format!("SELECT count(*) FROM (SELECT sum(amount) FROM charges GROUP BY {columns})");
         let groups: u32 = views.query_row(&sql, [], |row| row.get(0))?;
-        let plain = began.elapsed().as_millis();
+        let plain = began.elapsed().as_secs_f64() * 1e3;
         ensure!(report["rows"].as_array().map(Vec::len) == groups.try_into().ok(), "by {by} SQL has {groups} rows");
         row(
             &format!("A month of 1,000,000 charges by `{by}`, in {groups} rows"),
             format_args!("{took:.0} ms"),
-            format_args!("`GROUP BY` over the entries: {plain} ms"),
+            format_args!("`GROUP BY` over the entries: {plain:.0} ms"),
             Target("Under 1 s", took < 1000.0),
         );
+        ours.push((by, took));
+        theirs.push(plain);
     }
-    Ok(())
+    ours.push(("Fastest GROUP BY", theirs.into_iter().fold(f64::INFINITY, f64::min)));
+    bars("A report on 1,000,000 charges, ms", &ours)
 }
 
 /// Nobody can wait a month for it, so it is written straight into a journal.

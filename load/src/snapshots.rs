@@ -35,6 +35,8 @@ pub fn run(scratch: &Path) -> Result<()> {
         format_args!("The first: {} ms, {} MB stored", first_took.as_millis(), first_added / MB),
         Target("A tenth of the time, and under 2 MB", second_took * 10 <= first_took && second_added < 2 * MB),
     );
+    let [first_ms, second_ms] = [first_took, second_took].map(|took| took.as_secs_f64() * 1e3);
+    bars("A snapshot of 1 GB, ms", &[("After 1 MB changed", second_ms), ("The first", first_ms)])?;
     forks(&node, &data, [&full, &empty].map(|made| &made["snapshot"]))
 }
 

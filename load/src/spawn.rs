@@ -31,9 +31,10 @@ pub fn run(scratch: &Path) -> Result<()> {
     let (beside_runc, beside_bwrap) = (race(&node, || runc.run())?, race(&node, || bwrap::run(&ARGV))?);
     compare("Spawn to first output, p50 / p95 / p99", &beside_runc, "`runc run`", 0.5);
     compare("The same, beside a launcher with no log, limits or filter", &beside_bwrap, "`bwrap`", 1.5);
-    let ((_, runc), (godel, bwrap)) = (beside_runc, beside_bwrap);
-    let medians = [("Godel", godel.median()), ("bwrap", bwrap.median()), ("runc", runc.median())];
-    bars("Spawn to first output, p50, ms", &medians)
+    for (baseline, (ours, theirs)) in [("runc", beside_runc), ("bwrap", beside_bwrap)] {
+        bars("Spawn to first output, p50, ms", &[("Godel", ours.median()), (baseline, theirs.median())])?;
+    }
+    Ok(())
 }
 
 pub fn compare(figure: &str, (ours, theirs): &(Samples, Samples), baseline: &str, most: f64) {

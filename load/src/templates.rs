@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     node::Node,
-    report::{Samples, Target, row},
+    report::{Samples, Target, bars, row},
 };
 
 /// 100 MB in 5,000 files.
@@ -37,6 +37,8 @@ pub fn run(scratch: &Path) -> Result<()> {
         let rounds = (0..ROUNDS).map(|_| Ok((spawn(name.into())?, spawn(Value::Null)?))).collect::<Result<Vec<_>>>()?;
         let (ours, usual): (Samples, Samples) =
             (rounds.iter().map(|round| round.0).collect(), rounds.iter().map(|round| round.1).collect());
+        let title = format!("A spawn from a template{}, p50, ms", if image.is_null() { "" } else { " with an image" });
+        bars(&title, &[("From it", ours.median()), ("Without one", usual.median())])?;
         row(
             figure,
             format_args!("{:.1} ms; the first, {} ms", ours.median(), rounds[0].0.as_millis()),

@@ -85,6 +85,7 @@ def calls(both: Contenders, folder: Path, size: int) -> None:
         ours, theirs = checked(both.godel(job), count), checked(both.rlms(job), count)
     cpu_row(f"{count:,} sub-calls", ours, theirs, 5)
     ideal = math.ceil(count / job.concurrency) * MODEL_SECONDS
+    bars("Their wall time, s", ours.seconds, theirs.seconds)
     row(
         f"Their wall time, {job.concurrency} at once",
         f"{ours.seconds:.2f} s ({ours.seconds / ideal:.2f} of the ideal)",
@@ -117,6 +118,8 @@ def context(both: Contenders, folder: Path, size: int) -> None:
         job = Job(url, log, watches_memory=True)
         ours, theirs = (checked(run(job), megabytes) for run in (both.godel, both.rlms))
     figure = f"{megabytes} MB, all sent to the model"
+    bars(f"{figure}: time, s", ours.seconds, theirs.seconds)
+    bars(f"{figure}: memory, MB", ours.peak_megabytes, theirs.peak_megabytes)
     row(figure, spent(ours), f"rlms: {spent(theirs)}", "The right answer", True)
 
 
@@ -142,6 +145,7 @@ def start(both: Contenders, folder: Path, size: int) -> None:
         [own[math.ceil(size * share) - 1] * 1e3 for share in (0.5, 0.95)]
         for own in waits
     )
+    bars("A run's start to its first statement, p95, ms", ours[1], theirs[1])
     row(
         f"A run's start to its first statement, on {megabytes} MB, p50 / p95",
         f"{ours[0]:.0f} / {ours[1]:.0f} ms",

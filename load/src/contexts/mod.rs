@@ -23,7 +23,7 @@ use self::{
     corpus::{Corpus, Synthetic},
 };
 use crate::{
-    report::{Samples, Target, row},
+    report::{Samples, Target, bars, row},
     wait::{self, block_on},
 };
 
@@ -67,8 +67,7 @@ fn range_reads(
         let plain = timed(&mut theirs, || plain_read(bytes.start as u64, bytes.len()))?;
         ensure!(text.as_bytes() == plain, "bytes {bytes:?} were misread");
     }
-    compare(&format!("A range read from {source}"), ours, "A plain read of its bytes", theirs, target_ms);
-    Ok(())
+    compare(&format!("A range read from {source}"), "", ours, "A plain read of its bytes", theirs, target_ms)
 }
 
 fn searches(indexes: &Indexes, corpus: &mut Corpus, context: &Context, path: &Path) -> Result<()> {
@@ -90,11 +89,10 @@ fn searches(indexes: &Indexes, corpus: &mut Corpus, context: &Context, path: &Pa
         timed(&mut plain, || Ok(fs::read(path)?))?;
     }
     let baseline = "A plain read of the whole file";
-    let figure = format!("Keyword search, after {:.1} s to index", builds[0].as_secs_f64());
-    compare(&figure, keyword, baseline, plain.clone(), 100.0);
-    let figure = "Semantic search over synthetic 384-wide vectors, without a model's time";
-    compare(figure, semantic, baseline, plain, 200.0);
-    Ok(())
+    let detail = format!(", after {:.1} s to index", builds[0].as_secs_f64());
+    compare("Keyword search", &detail, keyword, baseline, plain.clone(), 100.0)?;
+    let detail = " over synthetic 384-wide vectors, without a model's time";
+    compare("Semantic search", detail, semantic, baseline, plain, 200.0)
 }
 
 fn timed<T>(timings: &mut Vec<Duration>, work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -103,12 +101,21 @@ fn timed<T>(timings: &mut Vec<Duration>, work: impl FnOnce() -> Result<T>) -> Re
     work().inspect(|_| timings.push(began.elapsed()))
 }
 
-fn compare(figure: &str, ours: Vec<Duration>, baseline: &str, theirs: Vec<Duration>, target_ms: f64) {
+/// The chart has no room for `detail`.
+fn compare(
+    figure: &str,
+    detail: &str,
+    ours: Vec<Duration>,
+    baseline: &str,
+    theirs: Vec<Duration>,
+    target_ms: f64,
+) -> Result<()> {
     let [ours, theirs] = [ours, theirs].map(Samples::from_iter);
     row(
-        &format!("{figure}, in {} MB, p50 / p95 / p99", BYTES / 1_000_000),
+        &format!("{figure}{detail}, in {} MB, p50 / p95 / p99", BYTES / 1_000_000),
         ours.spread(),
         format_args!("{baseline}: {}", theirs.spread()),
         Target(&format!("p95 under {target_ms} ms"), ours.percentile(95) < target_ms),
     );
+    bars(&format!("{figure}, p95, ms"), &[("Godel", ours.percentile(95)), ("A plain read", theirs.percentile(95))])
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::stand_in::StandIn;
 use crate::{
     node::Node,
-    report::{Samples, Target, row},
+    report::{Samples, Target, bars, row},
     spawn::first_output,
 };
 
@@ -39,5 +39,8 @@ pub fn run(scratch: &Path, rounds: usize) -> Result<()> {
         format_args!("Straight to the next: {:.0} / {:.0} ms", straight.median(), straight.worst()),
         Target("Under 1 s", rerouted.worst() < 1000.0),
     );
-    Ok(())
+    bars(
+        "First output after a refusal, p50, ms",
+        &[("Falling back", rerouted.median()), ("With no refusal", straight.median())],
+    )
 }

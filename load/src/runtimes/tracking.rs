@@ -32,7 +32,7 @@ use super::{Kubernetes, stand_in::StandIn};
 use crate::{
     host::{MB, cpu_time_of, memory_of},
     node::Node,
-    report::{Samples, Target, row},
+    report::{Samples, Target, bars, row},
     wait::{self, block_on},
 };
 
@@ -59,6 +59,8 @@ pub fn run(kubernetes: &Kubernetes, scratch: &Path, count: usize) -> Result<()> 
     node.ensure_running(count)?;
     let pods = kubernetes.list("godel/agent")?;
     ensure!(pods.len() == count, "there are {} pods", pods.len());
+    let shares = [(&*format!("{count} pods"), with_all.cpu_percent), ("None", with_none.cpu_percent)];
+    bars("The idle node's CPU, % of a core", &shares)?;
     let is_flat = with_all.requests <= with_none.requests + 10.0 && with_all.to_guests == 0;
     row(
         &format!("{count} idle pods, over {} s", IDLE_FOR.as_secs()),
