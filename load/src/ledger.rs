@@ -1,6 +1,11 @@
 //! A month's report over a million entries of the ledger, beside the same sum in plain SQL.
 
-use std::{collections::BTreeMap, fs, path::Path, time::Instant};
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, ensure};
 use godel_events::{AgentId, Money, Principal, Record, Span, TeamName, Timestamp, TreeId, tree::Limits};
@@ -26,6 +31,8 @@ const CALLS_EACH: u64 = 100;
 const NANOS_EACH: u64 = 12_345_678;
 const LEASE: Span = Span::from_secs(1800);
 const ROUNDS: usize = 5;
+/// The read models start from nothing.
+const CATCHING_UP: Duration = Duration::from_mins(15);
 
 /// Each breakdown, with what plain SQL groups the entries by.
 const BREAKDOWNS: [(&str, &str); 10] = [
@@ -46,9 +53,9 @@ pub fn run(scratch: &Path) -> Result<()> {
     write_history(&folder.join("journal"))?;
     let node = Node::new(&folder, Vec::new())?;
     let total = json!(Money::from_nanos((AGENTS * CHARGES_EACH + TREES * CALLS_EACH) * NANOS_EACH));
-    while node.read("costs").is_err() {
-        wait::pause(Span::SECOND.into())?;
-    }
+    wait::at_most(CATCHING_UP, "the read models", || {
+        wait::pause(Duration::from_secs(1)).map(|()| node.read("costs").is_ok())
+    })?;
     let views = Connection::open_with_flags(folder.join("cache/views.db"), OpenFlags::SQLITE_OPEN_READ_ONLY)?;
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for (by, columns) in BREAKDOWNS {

@@ -57,11 +57,15 @@ pub fn in_background(work: impl Future<Output = ()> + Send + 'static) -> JoinHan
     RUNTIME.spawn(work)
 }
 
-pub fn until(what: &str, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
+pub fn until(what: &str, is_done: impl FnMut() -> Result<bool>) -> Result<()> {
+    at_most(PATIENCE, what, is_done)
+}
+
+pub fn at_most(patience: Duration, what: &str, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
     let began = Instant::now();
     while !is_done()? {
         go_on()?;
-        ensure!(began.elapsed() < PATIENCE, "waited {PATIENCE:?} for {what}");
+        ensure!(began.elapsed() < patience, "waited {patience:?} for {what}");
         thread::sleep(TICK);
     }
     Ok(())
