@@ -11,7 +11,6 @@ use crate::{
     node::Node,
     report::{Samples, Target, bars, row},
     series::TEAMS,
-    wait,
 };
 
 const BACKLOG: u32 = 100_000;
@@ -41,7 +40,7 @@ fn throughput(node: &Node, godel: &mut Client, bare: &mut Client) -> Result<()> 
     for _ in 0..ROUNDS {
         ours.push(godel.burst(BACKLOG)?);
         // The read models may lag, and must not take the processor from the baseline.
-        wait::until("the read models", || Ok(node.read("teams/team-0").is_ok()))?;
+        node.wait_for_read_models()?;
         theirs.push(bare.burst(BACKLOG)?);
     }
     let cpu_each = (cpu_time()? - cpu_before) / (ROUNDS * BACKLOG);

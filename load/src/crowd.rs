@@ -1,9 +1,6 @@
 //! How the API answers among thousands of live sandboxes.
 
-use std::{
-    path::Path,
-    time::{Duration, Instant},
-};
+use std::{path::Path, time::Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
@@ -11,17 +8,14 @@ use serde_json::json;
 
 use crate::{
     host::size,
-    node::Node,
+    node::{HEALTH_ROUND, Node, SPAWNS_AT_ONCE},
     report::{Samples, Target, bars, row},
     spawn::ARGV,
     wait::{self, block_on},
 };
 
 const FEW: usize = 100;
-const SPAWNS_AT_ONCE: usize = 8;
 const CLIENTS: usize = 4;
-/// A little over the default health interval, in which every agent is checked.
-const WINDOW: Duration = Duration::from_secs(31);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Call {
@@ -70,7 +64,8 @@ fn use_api(node: &Node) -> Result<[f64; CALLS.len()]> {
     let agents = agents.as_array().context("no list of agents")?;
     let client = async |number: usize| {
         let mut timings = Vec::new();
-        for agent in agents.iter().cycle().skip(number).step_by(CLIENTS).take_while(|_| began.elapsed() < WINDOW) {
+        for agent in agents.iter().cycle().skip(number).step_by(CLIENTS).take_while(|_| began.elapsed() < HEALTH_ROUND)
+        {
             for (call, _) in CALLS {
                 let asked = wait::go_on().map(|()| Instant::now())?;
                 make(call, node, agent["id"].as_str().unwrap_or_default()).await?;

@@ -1,16 +1,13 @@
 //! What a thousand idle agents cost, and how a spawn fares among them.
 
-use std::{
-    path::Path,
-    time::{Duration, Instant},
-};
+use std::{path::Path, time::Instant};
 
 use anyhow::Result;
 use rustix::process::Pid;
 
 use crate::{
     host::{MB, cpu_time_of, descendants, kernel_memory, memory_of},
-    node::Node,
+    node::{HEALTH_ROUND, Node, SPAWNS_AT_ONCE},
     report::{Target, bars, row},
     runc::Runc,
     spawn, wait,
@@ -18,9 +15,6 @@ use crate::{
 
 const AGENTS: u16 = 1000;
 const CONTAINERS: u16 = 100;
-const SPAWNS_AT_ONCE: usize = 8;
-/// The default, so every agent is checked once.
-const HEALTH_INTERVAL: Duration = Duration::from_secs(30);
 
 pub fn run(scratch: &Path) -> Result<()> {
     let (node, empty) = (Node::new(&scratch.join("node"), Vec::new())?, Node::new(&scratch.join("empty"), Vec::new())?);
@@ -91,7 +85,7 @@ impl std::fmt::Display for Footprint {
 fn cpu_percentages<const N: usize>(groups: [&[Pid]; N]) -> Result<[f64; N]> {
     let read = || groups.into_iter().map(cpu_time_of).collect::<Result<Vec<_>>>();
     let (before, began) = (read()?, Instant::now());
-    wait::pause(HEALTH_INTERVAL + Duration::from_secs(1))?;
+    wait::pause(HEALTH_ROUND)?;
     let (after, span) = (read()?, began.elapsed());
     Ok(std::array::from_fn(|group| (after[group] - before[group]).div_duration_f64(span) * 100.0))
 }

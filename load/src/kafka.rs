@@ -3,8 +3,7 @@
 use std::{
     ops::Range,
     path::{Path, PathBuf},
-    process::{self, Command},
-    thread,
+    process, thread,
     time::{Duration, Instant},
 };
 
@@ -17,16 +16,15 @@ use rdkafka::{
 };
 
 use crate::{
-    host::output_of,
     node::Node,
     report::Samples,
     series::numbered,
+    service::Service,
     wait::{self, PATIENCE},
 };
 
 pub const PARTITIONS: u16 = 12;
 pub const POLL: Duration = Duration::from_millis(100);
-const SERVICE: &str = "tests/services/kafka";
 
 pub type Producer = ThreadedProducer<DefaultProducerContext>;
 
@@ -34,15 +32,15 @@ pub type Producer = ThreadedProducer<DefaultProducerContext>;
 pub struct Broker {
     scratch: PathBuf,
     address: String,
+    _service: Service,
 }
 
 impl Broker {
     pub fn start(scratch: &Path) -> Result<Self> {
         // Below the ephemeral range, and above the tests' ports.
         let port = 22_000 + process::id() % 2000 * 2;
-        let broker = Self { scratch: scratch.into(), address: format!("127.0.0.1:{port}") };
-        output_of(broker.service("start").arg(port.to_string()))?;
-        Ok(broker)
+        let service = Service::start("kafka", scratch, port)?;
+        Ok(Self { scratch: scratch.into(), address: format!("127.0.0.1:{port}"), _service: service })
     }
 
     /// A new node of the cluster that has this prefix.
@@ -93,20 +91,6 @@ impl Broker {
         config.set("bootstrap.servers", &self.address).set("enable.metrics.push", "false");
         config.set("retry.backoff.ms", "2").set("retry.backoff.max.ms", "250");
         config
-    }
-
-    fn service(&self, action: &str) -> Command {
-        let mut command = Command::new(SERVICE);
-        command.arg(action).arg(self.scratch.join("broker"));
-        command
-    }
-}
-
-impl Drop for Broker {
-    fn drop(&mut self) {
-        if let Err(cause) = output_of(&mut self.service("stop")) {
-            eprintln!("{cause:#}");
-        }
     }
 }
 

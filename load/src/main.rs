@@ -21,6 +21,7 @@ mod runc;
 mod runtimes;
 mod scale;
 mod series;
+mod service;
 mod snapshots;
 mod spawn;
 mod templates;

@@ -1,7 +1,6 @@
 //! A model call through the node, with its hold and its settlement, beside the same call made directly.
 
 use std::{
-    fs,
     io::{BufRead, BufReader},
     path::Path,
     process::{Child, Command, Stdio},
@@ -31,9 +30,8 @@ pub fn run(scratch: &Path) -> Result<()> {
     let mut model = Model(Command::new("python3").args(["-c", SCRIPT, "serve"]).stdout(Stdio::piped()).spawn()?);
     let port = BufReader::new(model.0.stdout.take().context("no stdout")?).lines().next();
     let url = format!("http://127.0.0.1:{}/v1", port.context("the model did not start")??);
-    let config = scratch.join("godel.toml");
-    fs::write(&config, format!("[models.m]\nurl = '{url}'\nprice = {{ input = 3, output = 15 }}"))?;
-    let node = Node::new(&scratch.join("node"), vec![("GODEL_CONFIG", config.display().to_string())])?;
+    let toml = format!("[models.m]\nurl = '{url}'\nprice = {{ input = 3, output = 15 }}");
+    let node = Node::configured(&scratch.join("node"), &toml, Vec::new())?;
     output_of(node.godel()?.args(["team", "set", "default", "--budget", "100"]))?;
 
     // Only an unconfined agent can also call the model directly. Its way through the node is like any other's.

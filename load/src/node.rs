@@ -21,6 +21,11 @@ use crate::{
     wait::{self, PATIENCE, block_on, repeatedly},
 };
 
+/// A little over the default health interval, in which every agent is checked once.
+pub const HEALTH_ROUND: Duration = Duration::from_secs(31);
+/// Of agents that have real sandboxes or pods.
+pub const SPAWNS_AT_ONCE: usize = 8;
+
 /// Dropping it stops its agents, and then the node.
 pub struct Node {
     folder: PathBuf,
@@ -154,6 +159,11 @@ impl Node {
     pub fn wait_until_it_leads(&self, partitions: usize) -> Result<()> {
         let leads = || Ok(self.read("node")?["leads"].as_array().is_some_and(|led| led.len() == partitions));
         wait::until("a node to lead its partitions", leads)
+    }
+
+    /// It must have had the first command of the series.
+    pub fn wait_for_read_models(&self) -> Result<()> {
+        wait::until("the read models", || Ok(self.read("teams/team-0").is_ok()))
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Response> {

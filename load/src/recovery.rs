@@ -41,8 +41,8 @@ pub fn takeover(scratch: &Path) -> Result<()> {
             victim.wait_for_exit()?;
             victim.start().map(|()| (took, undisturbed))
         };
-        let (took, undisturbed): (Vec<_>, Vec<_>) = (0..TAKEOVERS).map(round).collect::<Result<_>>()?;
-        let (took, undisturbed) = (Samples::from_iter(took).worst(), Samples::from_iter(undisturbed).worst());
+        let (took, undisturbed) = Samples::of_pairs((0..TAKEOVERS).map(round))?;
+        let (took, undisturbed) = (took.worst(), undisturbed.worst());
         row(
             &format!("Takeover after {ending}, worst of {TAKEOVERS}"),
             format_args!("{:.2} s", took / 1e3),
@@ -85,7 +85,7 @@ fn compare_starts(journal: &str, mut node: Node, mut grow: impl FnMut(&Node, u32
 }
 
 fn median_start(node: &mut Node) -> Result<f64> {
-    wait::until("the read models", || Ok(node.read("teams/team-0").is_ok()))?;
+    node.wait_for_read_models()?;
     Ok((0..STARTS).map(|_| restart(node)).collect::<Result<Samples>>()?.median())
 }
 

@@ -51,9 +51,7 @@ fn forks(node: &Node, data: &Path, [full, empty]: [&Value; 2]) -> Result<()> {
     let ((cold, first), (cold_empty, _)) = (fork(full)?, fork(empty)?);
     sh(node, &first["agent"], "test $(cat small/* large* | wc -c) = 1000000000")?;
     let unpacked = used()?;
-    let rounds = (0..ROUNDS).map(|_| Ok((fork(full)?.0, fork(empty)?.0))).collect::<Result<Vec<_>>>()?;
-    let (large, small): (Samples, Samples) =
-        (rounds.iter().map(|round| round.0).collect(), rounds.iter().map(|round| round.1).collect());
+    let (large, small) = Samples::of_pairs((0..ROUNDS).map(|_| Ok((fork(full)?.0, fork(empty)?.0))))?;
     let each = used()?.saturating_sub(unpacked) / (2 * ROUNDS as u64);
     let forks =
         [("The first", cold.as_secs_f64() * 1e3), ("Each further", large.median()), ("An empty home", small.median())];

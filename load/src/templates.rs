@@ -35,8 +35,7 @@ pub fn run(scratch: &Path) -> Result<()> {
             node.timed("agent.stop", &json!({ "agent": started["agent"] })).map(|_| took)
         };
         let rounds = (0..ROUNDS).map(|_| Ok((spawn(name.into())?, spawn(Value::Null)?))).collect::<Result<Vec<_>>>()?;
-        let (ours, usual): (Samples, Samples) =
-            (rounds.iter().map(|round| round.0).collect(), rounds.iter().map(|round| round.1).collect());
+        let (ours, usual) = Samples::of_pairs(rounds.iter().copied().map(Ok))?;
         let title = format!("A spawn from a template{}, p50, ms", if image.is_null() { "" } else { " with an image" });
         bars(&title, &[("From it", ours.median()), ("Without one", usual.median())])?;
         row(

@@ -1,22 +1,16 @@
 //! A private S3 server.
 
-use std::{
-    path::{Path, PathBuf},
-    process::{self, Command},
-    sync::Arc,
-};
+use std::{path::Path, process, sync::Arc};
 
 use anyhow::Result;
 use object_store::{ObjectStore, aws::AmazonS3Builder};
 
-use crate::host::output_of;
-
-const SERVICE: &str = "tests/services/s3";
+use crate::service::Service;
 
 /// Stopped when it is dropped.
 pub struct Bucket {
-    folder: PathBuf,
     pub store: Arc<dyn ObjectStore>,
+    _service: Service,
 }
 
 impl Bucket {
@@ -29,16 +23,6 @@ impl Bucket {
             .with_bucket_name("godel")
             .with_access_key_id("godel")
             .with_secret_access_key("godel-secret");
-        let bucket = Self { folder: scratch.join("s3"), store: Arc::new(store.build()?) };
-        output_of(Command::new(SERVICE).arg("start").arg(&bucket.folder).arg(port.to_string()))?;
-        Ok(bucket)
-    }
-}
-
-impl Drop for Bucket {
-    fn drop(&mut self) {
-        if let Err(cause) = output_of(Command::new(SERVICE).arg("stop").arg(&self.folder)) {
-            eprintln!("{cause:#}");
-        }
+        Ok(Self { store: Arc::new(store.build()?), _service: Service::start("s3", scratch, port)? })
     }
 }

@@ -31,14 +31,11 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Kubernetes, stand_in::StandIn};
 use crate::{
     host::{MB, cpu_time_of, memory_of},
-    node::Node,
+    node::{HEALTH_ROUND, Node, SPAWNS_AT_ONCE},
     report::{Samples, Target, bars, row},
     wait::{self, block_on},
 };
 
-const SPAWNS_AT_ONCE: usize = 8;
-/// A little over the default health interval.
-const IDLE_FOR: Duration = Duration::from_secs(31);
 /// For the cluster's controllers to catch up with the new pods.
 const SETTLING: Duration = Duration::from_secs(5);
 const DELETIONS: usize = 20;
@@ -63,7 +60,7 @@ pub fn run(kubernetes: &Kubernetes, scratch: &Path, count: usize) -> Result<()> 
     bars("The idle node's CPU, % of a core", &shares)?;
     let is_flat = with_all.requests <= with_none.requests + 10.0 && with_all.to_guests == 0;
     row(
-        &format!("{count} idle pods, over {} s", IDLE_FOR.as_secs()),
+        &format!("{count} idle pods, over {} s", HEALTH_ROUND.as_secs()),
         with_all,
         format_args!("With none: {with_none}"),
         Target("No request per pod, taken as at most 10 more", is_flat),
@@ -101,7 +98,7 @@ impl Idling {
         let read = || anyhow::Ok((kubernetes.requests_for_pods()?, guests.requests(), cpu_time_of(&process)?));
         wait::pause(SETTLING)?;
         let (before, began) = (read()?, Instant::now());
-        wait::pause(IDLE_FOR)?;
+        wait::pause(HEALTH_ROUND)?;
         let after = read()?;
         Ok(Self {
             requests: after.0 - before.0,
