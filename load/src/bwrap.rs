@@ -8,8 +8,8 @@ use std::{
 use anyhow::Result;
 
 use crate::{
-    host::{SYSTEM_FOLDERS, first_byte_of},
-    spawn::Output,
+    host::SYSTEM_FOLDERS,
+    program::{Output, first_byte_of},
 };
 
 pub fn run(argv: &[&str]) -> Result<Output> {

@@ -5,9 +5,10 @@ use std::{path::Path, time::Duration};
 use anyhow::{Result, ensure};
 
 use crate::{
-    host::{MB, descendants, descriptors_of, memory_of, size},
+    host::{MB, descendants, descriptors_of, memory_of},
     node::Node,
     report::{Target, bars, row},
+    size::size,
     wait::{self, repeatedly},
 };
 

@@ -5,11 +5,14 @@ use std::{path::Path, time::Duration};
 use anyhow::Result;
 
 use crate::{
-    bare::{self, Specimen},
     host::cpu_time_of,
-    kafka::{Broker, Client, PARTITIONS},
+    kafka::{
+        Broker, Client, PARTITIONS,
+        bare::{self, Specimen},
+    },
     node::Node,
-    report::{Samples, Target, bars, row},
+    report::{Target, bars, row},
+    samples::Samples,
     series::TEAMS,
 };
 

@@ -7,9 +7,10 @@ use futures_util::future::try_join_all;
 use serde_json::json;
 
 use crate::{
-    host::size,
     node::{HEALTH_ROUND, Node, SPAWNS_AT_ONCE},
-    report::{Samples, Target, bars, row},
+    report::{Target, bars, row},
+    samples::Samples,
+    size::size,
     spawn::ARGV,
     wait::{self, block_on},
 };

@@ -8,7 +8,8 @@ use godel_journal::{Entry, Journal, Position, SqliteJournal};
 use crate::{
     host::cpu_time_of,
     node::Node,
-    report::{Samples, Target, bars, row},
+    report::{Target, bars, row},
+    samples::Samples,
     series::{TEAMS, numbered},
     wait::{self, PATIENCE},
 };

@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use crate::{
-    host::first_byte_of,
     node::Node,
+    program::{Output, first_byte_of},
     report::bars,
-    spawn::{ARGV, Output, compare, follow, in_turns},
+    spawn::{ARGV, compare, follow, in_turns},
     wait::block_on,
 };
 

@@ -1,14 +1,6 @@
-//! What the host can tell of memory and processes, and its scratch space.
+//! What the host can tell of memory and processes.
 
-use std::{
-    collections::HashMap,
-    env, fs,
-    io::Read,
-    os::unix::process::CommandExt,
-    path::{Path, PathBuf},
-    process::{self, Command, Stdio},
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, fs, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::Pid;
@@ -18,55 +10,6 @@ use crate::wait;
 pub const MB: f64 = 1e6;
 /// What the baselines' sandboxes see of the host.
 pub const SYSTEM_FOLDERS: [&str; 5] = ["/usr", "/etc", "/bin", "/lib", "/lib64"];
-
-/// A folder that is removed when this is dropped.
-pub struct Scratch(PathBuf);
-
-impl Scratch {
-    /// In /var/tmp by default, because /tmp is often in memory, where a sync is free.
-    pub fn new(name: &str) -> Result<Self> {
-        let parent = PathBuf::from(env::var_os("TMPDIR").unwrap_or("/var/tmp".into()));
-        let path = parent.join(format!("godel-load-{}-{name}", process::id()));
-        fs::create_dir(&path).with_context(|| format!("cannot make {}", path.display()))?;
-        Ok(Self(path))
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.0
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        if let Err(cause) = fs::remove_dir_all(&self.0) {
-            eprintln!("cannot remove {}: {cause}", self.0.display());
-        }
-    }
-}
-
-/// How large a benchmark is, unless the variable says otherwise for a trial.
-pub fn size(variable: &str, default: usize) -> Result<usize> {
-    let Ok(text) = env::var(variable) else { return Ok(default) };
-    text.parse().ok().filter(|size| *size >= 2).with_context(|| format!("{variable}: use a whole number from 2"))
-}
-
-/// Runs a command to its end, and returns how long its first byte took, and all its output.
-pub fn first_byte_of(command: &mut Command) -> Result<(Duration, Vec<u8>)> {
-    let (began, mut output) = (Instant::now(), vec![0]);
-    let mut child = command.stdout(Stdio::piped()).spawn().with_context(|| format!("cannot run {command:?}"))?;
-    let mut stdout = child.stdout.take().context("no stdout")?;
-    let first = stdout.read_exact(&mut output).map(|()| began.elapsed());
-    stdout.read_to_end(&mut output)?;
-    ensure!(child.wait()?.success(), "{command:?} failed");
-    Ok((first?, output))
-}
-
-/// Its stdout, if it succeeds. Ctrl-C does not reach it.
-pub fn output_of(command: &mut Command) -> Result<String> {
-    let output = command.process_group(0).output().with_context(|| format!("cannot run {command:?}"))?;
-    ensure!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?.trim().into())
-}
 
 /// All bytes that are neither free, nor anonymous, nor cached from a disk, once the count holds still.
 pub fn kernel_memory() -> Result<f64> {

@@ -7,8 +7,9 @@ use serde_json::json;
 
 use crate::{
     node::Node,
-    report::{Samples, Target, bars, row},
+    report::{Target, bars, row},
     runc::Runc,
+    samples::Samples,
     wait,
 };
 

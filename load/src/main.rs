@@ -1,6 +1,5 @@
 //! Benchmarks of the `godel` binary beside this one. Start them with `load/run`.
 
-mod bare;
 mod bwrap;
 mod churn;
 mod commands;
@@ -15,13 +14,17 @@ mod kafka;
 mod ledger;
 mod models;
 mod node;
+mod program;
 mod recovery;
 mod report;
 mod runc;
 mod runtimes;
+mod samples;
 mod scale;
+mod scratch;
 mod series;
 mod service;
+mod size;
 mod snapshots;
 mod spawn;
 mod templates;
@@ -32,7 +35,7 @@ use std::{env, path::Path};
 
 use anyhow::{Context, Result};
 
-use crate::host::Scratch;
+use crate::scratch::Scratch;
 
 /// Keeps its files in the folder that it is given, and prints its rows.
 type Benchmark = fn(&Path) -> Result<()>;

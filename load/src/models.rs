@@ -10,9 +10,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    host::output_of,
     node::Node,
-    report::{Samples, Target, bars, row},
+    program::output_of,
+    report::{Target, bars, row},
+    samples::Samples,
 };
 
 const SCRIPT: &str = include_str!("models.py");

@@ -17,7 +17,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::{
-    host::output_of,
+    program::output_of,
     wait::{self, PATIENCE, block_on, repeatedly},
 };
 

@@ -12,7 +12,8 @@ use serde_json::json;
 use crate::{
     kafka::{Broker, Client, PARTITIONS},
     node::Node,
-    report::{Samples, Target, bars, row},
+    report::{Target, bars, row},
+    samples::Samples,
     series::{TEAMS, numbered},
     wait::{self, block_on},
 };

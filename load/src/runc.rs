@@ -5,7 +5,6 @@ use std::{
     os::unix::{fs::symlink, process::CommandExt},
     path::{Path, PathBuf},
     process::{self, Command, Stdio},
-    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -13,7 +12,8 @@ use rustix::process::{Pid, geteuid};
 use serde_json::{Value, json};
 
 use crate::{
-    host::{SYSTEM_FOLDERS, first_byte_of, output_of},
+    host::SYSTEM_FOLDERS,
+    program::{Output, first_byte_of, output_of},
     wait,
 };
 
@@ -52,8 +52,8 @@ impl Runc {
         Ok(runc)
     }
 
-    /// Runs a container to its end, and returns how long its first byte took, and all its output.
-    pub fn run(&self) -> Result<(Duration, Vec<u8>)> {
+    /// Runs a container to its end.
+    pub fn run(&self) -> Result<Output> {
         first_byte_of(self.command().args(["run", &self.next_name()]))
     }
 

@@ -6,9 +6,10 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::{
-    host::{MB, cpu_time_of, memory_of, size},
+    host::{MB, cpu_time_of, memory_of},
     node::Node,
     report::{Target, bars, row},
+    size::size,
     wait::repeatedly,
 };
 

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 
-use crate::host::output_of;
+use crate::program::output_of;
 
 /// Stopped when it is dropped.
 pub struct Service {

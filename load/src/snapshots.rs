@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use crate::{
     node::Node,
-    report::{Samples, Target, bars, row},
+    report::{Target, bars, row},
+    samples::Samples,
 };
 
 /// 1 GB: 5,000 files of 20 KB, and nine of 100 MB.

@@ -11,8 +11,10 @@ use serde_json::json;
 use crate::{
     bwrap,
     node::Node,
-    report::{Samples, Target, bars, row},
+    program::Output,
+    report::{Target, bars, row},
     runc::Runc,
+    samples::Samples,
     wait::{block_on, pause},
 };
 
@@ -22,9 +24,6 @@ const WARM_UP: usize = 3;
 const ROUNDS: usize = 100;
 /// So that neither pays for the other's teardown.
 const REST: Duration = Duration::from_millis(30);
-
-/// How long its first byte took, and all of it.
-pub type Output = (Duration, Vec<u8>);
 
 pub fn run(scratch: &Path) -> Result<()> {
     let (node, runc) = (Node::new(&scratch.join("node"), Vec::new())?, Runc::new(&scratch.join("echo"), &ARGV)?);

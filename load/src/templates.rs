@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use crate::{
     node::Node,
-    report::{Samples, Target, bars, row},
+    report::{Target, bars, row},
+    samples::Samples,
 };
 
 /// 100 MB in 5,000 files.

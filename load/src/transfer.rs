@@ -16,9 +16,10 @@ use rustix::buffer::spare_capacity;
 use serde_json::json;
 
 use crate::{
-    host::output_of,
     node::Node,
-    report::{Samples, Target, bars, row},
+    program::output_of,
+    report::{Target, bars, row},
+    samples::Samples,
     wait::{block_on, go_on},
 };
 

@@ -23,7 +23,8 @@ use self::{
     corpus::{Corpus, Synthetic},
 };
 use crate::{
-    report::{Samples, Target, bars, row},
+    report::{Target, bars, row},
+    samples::Samples,
     wait::{self, block_on},
 };
 

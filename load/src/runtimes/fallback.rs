@@ -9,7 +9,8 @@ use serde_json::json;
 use super::stand_in::StandIn;
 use crate::{
     node::Node,
-    report::{Samples, Target, bars, row},
+    report::{Target, bars, row},
+    samples::Samples,
     spawn::first_output,
 };
 

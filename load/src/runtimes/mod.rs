@@ -11,7 +11,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use self::kubernetes::Kubernetes;
-use crate::host::size;
+use crate::size::size;
 
 pub fn run(scratch: &Path) -> Result<()> {
     let (rounds, many) = (size("GODEL_LOAD_ROUNDS", 40)?, size("GODEL_LOAD_PODS", 1000)?);

@@ -12,9 +12,10 @@ use serde_json::json;
 
 use super::Kubernetes;
 use crate::{
-    host::output_of,
     node::Node,
-    report::{Samples, Target, bars, row},
+    program::output_of,
+    report::{Target, bars, row},
+    samples::Samples,
     spawn::{ARGV, first_output},
     wait,
 };

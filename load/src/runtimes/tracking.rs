@@ -32,7 +32,8 @@ use super::{Kubernetes, stand_in::StandIn};
 use crate::{
     host::{MB, cpu_time_of, memory_of},
     node::{HEALTH_ROUND, Node, SPAWNS_AT_ONCE},
-    report::{Samples, Target, bars, row},
+    report::{Target, bars, row},
+    samples::Samples,
     wait::{self, block_on},
 };
 

@@ -14,11 +14,8 @@ use rdkafka::{
     producer::{BaseRecord, Producer},
 };
 
-use crate::{
-    kafka::{Broker, PARTITIONS, POLL, commit},
-    series::USER,
-    wait::PATIENCE,
-};
+use super::{Broker, PARTITIONS, POLL, commit};
+use crate::{series::USER, wait::PATIENCE};
 
 /// As in a node, a transaction takes what arrived during the last one, up to this many.
 const MAX_BATCH: usize = 1024;
