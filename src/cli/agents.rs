@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::Context;
-use futures_util::TryStreamExt;
+use futures_util::{TryStreamExt, future::join_all};
 use godel_events::{
     AgentName, AgentState, Enforced, Span,
-    request::{Action, Target},
+    request::{Action, Stop, Target},
 };
 use godel_projections::AgentView;
 use serde_json::json;
@@ -14,7 +14,7 @@ use serde_json::json;
 use super::{
     Session, history,
     print::{self, command_line, dollars, or_dash, rough_size, rough_span, row},
-    verdict,
+    snapshots, verdict,
 };
 
 pub async fn list(session: &Session, all: bool, only: Option<AgentState>, sandboxes: bool) -> anyhow::Result<()> {
@@ -79,6 +79,18 @@ pub async fn change(session: &Session, action: Action) -> anyhow::Result<()> {
         None => print::remark(verdict::summary(&agent)),
     }
     session.present(&agent, |_| String::new())
+}
+
+/// All at once, so that their grace periods overlap. One that fails does not keep the others running.
+pub async fn stop(session: &Session, agents: Vec<AgentName>, grace: Option<Span>, keep: bool) -> anyhow::Result<()> {
+    let stop = async |agent| match keep {
+        true => snapshots::stop_and_keep(session, agent, grace).await,
+        false => change(session, Action::Stop(Stop { agent, grace, keep })).await,
+    };
+    let mut failures = Vec::from_iter(join_all(agents.into_iter().map(stop)).await.into_iter().filter_map(Result::err));
+    let last = failures.pop();
+    failures.iter().for_each(|failure| print::remark(format_args!("{failure:#}")));
+    last.map_or(Ok(()), Err)
 }
 
 pub async fn pull(session: &Session, agent: AgentName) -> anyhow::Result<()> {

@@ -115,10 +115,10 @@ pub enum Verb {
     },
     /// Describe an agent and its history
     Show(Agent),
-    /// End an agent: TERM, a grace period, then KILL
+    /// End agents: TERM, a grace period, then KILL
     Stop {
-        #[arg(value_name = "ID")]
-        agent: AgentName,
+        #[arg(value_name = "ID", required = true)]
+        agents: Vec<AgentName>,
         /// Instead of the agent's own grace period
         #[arg(long, value_name = "DURATION")]
         grace: Option<Span>,

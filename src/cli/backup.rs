@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::bail;
 
-use super::{Session, Usage, print};
+use super::{FAILED, Session, Usage, print};
 use crate::{client::Endpoint, config::Config, node::backup};
 
 pub async fn back_up(session: &Session, folder: &Path) -> anyhow::Result<()> {
@@ -19,11 +19,24 @@ pub async fn back_up(session: &Session, folder: &Path) -> anyhow::Result<()> {
     session.present(&copied, |_| String::new())
 }
 
-pub async fn restore(session: &Session, folder: &Path) -> anyhow::Result<()> {
-    let copied = backup::restore(&local_config(session)?, folder).await?;
-    let (records, files) = (copied.records, copied.files);
-    print::remark(format_args!("restored {records} records and {files} files; `godel verify` checks them"));
-    session.present(&copied, |_| String::new())
+pub async fn restore(session: &Session, folder: &Path) -> anyhow::Result<u8> {
+    let restored = backup::restore(&local_config(session)?, folder).await?;
+    let (records, files) = (restored.copied.records, restored.copied.files);
+    print::remark(format_args!("restored {records} records and {files} files; `godel verify` checks the records"));
+    if !restored.has_key {
+        print::remark("the backup has no key; to open its secrets, set GODEL_INSTALLATION_KEY as the old node had it");
+    }
+    match restored.damaged.as_deref() {
+        None => print::remark("the backup has no checksums, so its files were not checked"),
+        Some([]) => {}
+        Some(all @ [first, ..]) => print::remark(format_args!(
+            "{} of the backup's files are missing or damaged, such as {first}; `--json` lists them. \
+             Restore another copy if you have one",
+            all.len()
+        )),
+    }
+    session.present(&restored, |_| String::new())?;
+    Ok(if restored.damaged.is_some_and(|files| !files.is_empty()) { FAILED } else { 0 })
 }
 
 fn local_config(session: &Session) -> anyhow::Result<Config> {

@@ -47,7 +47,7 @@ use args::{Agent, Cli, Common, NodeVerb, Verb};
 use clap::{Command, CommandFactory, FromArgMatches};
 use godel_events::{
     Code, Error,
-    request::{Action, Extend, Resume, SetTimeout, Stop, Target},
+    request::{Action, Extend, Resume, SetTimeout, Target},
 };
 use session::Session;
 use usage::Usage;
@@ -150,8 +150,7 @@ async fn perform(verb: Verb, session: &Session) -> anyhow::Result<u8> {
         Verb::Logs { agent, follow, exec } => history::logs(session, &agent, exec, follow).await,
         Verb::Ls { all, state, sandboxes } => agents::list(session, all, state, sandboxes).await,
         Verb::Show(Agent { agent }) => agents::show(session, &agent).await,
-        Verb::Stop { agent, grace, keep: true } => snapshots::stop_and_keep(session, agent, grace).await,
-        Verb::Stop { agent, grace, keep } => agents::change(session, Action::Stop(Stop { agent, grace, keep })).await,
+        Verb::Stop { agents, grace, keep } => agents::stop(session, agents, grace, keep).await,
         Verb::Snapshot(verb) => snapshots::perform(session, verb).await,
         Verb::Template(verb) => templates::perform(session, verb).await,
         Verb::Restore { agent, snapshot, consent } => snapshots::restore(session, agent, snapshot, consent).await,
@@ -175,7 +174,7 @@ async fn perform(verb: Verb, session: &Session) -> anyhow::Result<u8> {
         Verb::Node(NodeVerb::Status) => node::status(session).await,
         Verb::Node(NodeVerb::Stop) => node::stop(session).await,
         Verb::Node(NodeVerb::Backup { folder }) => backup::back_up(session, &folder).await,
-        Verb::Node(NodeVerb::Restore { folder }) => backup::restore(session, &folder).await,
+        Verb::Node(NodeVerb::Restore { folder }) => return backup::restore(session, &folder).await,
         Verb::Env => env::env(session).await,
         Verb::Key(verb) => keys::perform(session, verb).await,
         Verb::Whoami => keys::whoami(session).await,

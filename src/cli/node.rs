@@ -8,7 +8,11 @@ use super::{
     FAILED, Session,
     print::{self, row},
 };
-use crate::{client::Endpoint, http::NodeInfo, node::Verification};
+use crate::{
+    client::Endpoint,
+    http::NodeInfo,
+    node::{Verification, backup::require_history},
+};
 
 pub async fn status(session: &Session) -> anyhow::Result<()> {
     let node: NodeInfo = match session.endpoint()? {
@@ -42,6 +46,10 @@ pub async fn stop(session: &Session) -> anyhow::Result<()> {
 }
 
 pub async fn verify(session: &Session) -> anyhow::Result<u8> {
+    if let Endpoint::Local(local) = session.endpoint()? {
+        // A node would start on it, and find nothing wrong.
+        require_history(&local.config)?;
+    }
     let client = session.client().await?;
     let found: Verification =
         client.persist(|| client.link().json(client.request(Method::POST, "/verify", &()))).await?;

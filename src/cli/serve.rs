@@ -121,6 +121,10 @@ impl Server {
             Some(url) => _ = print::line(format_args!("listening on {url}")),
             None => {}
         }
+        let promised = fs::read_to_string(data_dir.env_address()).ok().filter(|_| data_dir.env_mark().exists());
+        if !background && promised.is_some_and(|promised| bound.is_none_or(|bound| bound.to_string() != promised)) {
+            print::remark("its address has changed, so E2B's SDKs cannot reach it until the next `godel env`");
+        }
         if !background && io::stderr().is_terminal() {
             print::remark("`godel key create` makes a key for it; Ctrl-C stops the node and leaves its agents running");
         }

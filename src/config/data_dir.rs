@@ -2,11 +2,12 @@
 
 use std::{
     fs::DirBuilder,
+    io::ErrorKind,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
 
-use anyhow::Context;
+use anyhow::anyhow;
 
 #[derive(Clone, Debug)]
 pub struct DataDir(PathBuf);
@@ -56,6 +57,8 @@ impl DataDir {
 }
 
 fn create_private(folder: &Path) -> anyhow::Result<()> {
-    let unusable = || format!("cannot create {}; free some space or choose another GODEL_DATA_DIR", folder.display());
-    DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(unusable)
+    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|cause| {
+        let room = if cause.kind() == ErrorKind::StorageFull { "free some space, or " } else { "" };
+        anyhow!("cannot create {}: {cause}; {room}choose another --data-dir or GODEL_DATA_DIR", folder.display())
+    })
 }

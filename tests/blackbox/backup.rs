@@ -1,6 +1,11 @@
 //! `node backup` and `node restore`.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::{
+    fs,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use serde_json::json;
 
 use crate::harness::{Fields, Godel, at_once};
 
@@ -81,5 +86,43 @@ fn neither_writes_over_anything() {
     godel.call("node restore . --data-dir other").exits(1).says(&["no finished backup"]);
     godel.write("copy/journal.db", "not a database, though it has the name of one");
     godel.call("node restore copy --data-dir other").exits(1).says(&["cannot read", "journal.db"]);
+    godel.call("verify --data-dir other").exits(1).says(&["no history", "--data-dir"]);
     assert!(!godel.path("other/journal").exists());
+}
+
+#[test]
+fn a_node_that_was_restored_from_an_older_backup_keeps_off_a_newer_one() {
+    let (old, new) = (Godel::new(), Godel::new());
+    let [older, newer] = ["older", "newer"].map(|name| {
+        old.call(format!("team set {name}")).ok();
+        old.call(format!("node backup {name}")).ok();
+        old.path(name)
+    });
+    new.call("node restore").arg(&older).ok();
+    // At first it has fewer records than the newer one, then as many, and then more.
+    for team in ["one", "two", "three"] {
+        new.call("node backup").arg(&newer).exits(1).says(&["records that this node lacks", "name a new folder"]);
+        new.call(format!("team set {team}")).ok();
+    }
+    new.call("node backup").arg(&older).ok();
+}
+
+#[test]
+fn a_restore_names_what_its_backup_has_lost_and_brings_back_the_rest() {
+    let (old, new) = (Godel::new(), Godel::new());
+    let job = old.call("run --json --output note").sh("echo said; echo kept > note").json()["agent"].take();
+    old.call("node backup copy").ok();
+    let list = fs::read_to_string(old.path("copy/checksums.b3")).unwrap();
+    let output = list.lines().filter_map(|line| line.split_once("  ")).find(|(_, file)| file.contains(job.text()));
+    let (_, output) = output.expect(&list);
+    old.write(&format!("copy/{output}"), "cut");
+    fs::remove_file(old.path("copy/installation.key")).unwrap();
+
+    let restore = new.call("node restore --json").arg(old.path("copy")).exits(1);
+    let restored = restore.says(&["2 of the backup's files", "GODEL_INSTALLATION_KEY"]).json();
+    assert_eq!(restored["damaged"], json!(["installation.key", output]));
+    assert_eq!(new.call(format!("cp {}:note -", job.text())).ok(), "kept");
+
+    fs::remove_file(old.path("copy/checksums.b3")).unwrap();
+    old.call("node restore copy --data-dir unchecked").exits(0).says(&["were not checked"]);
 }

@@ -92,6 +92,21 @@ fn a_stop_gives_every_process_term_and_time_to_act_on_it() {
 }
 
 #[test]
+fn several_agents_are_stopped_even_if_one_is_unknown() {
+    let godel = Godel::new();
+    let [first, second, spared] = [(); 3].map(|()| godel.spawn(""));
+    godel.call(format!("stop nobody {first} {second} absent")).exits(1).says(&["no agent nobody", "no agent absent"]);
+    assert_eq!(Vec::from_iter(godel.agents("").iter().map(|agent| agent["id"].text())), [spared]);
+}
+
+#[test]
+fn a_command_that_is_not_found_is_told_how_to_be() {
+    let godel = Godel::new();
+    godel.call("run -- ./mine.py").exits(127).says(&["not found", "--tool", "--repo"]);
+    godel.call("run --").arg("echo hello").exits(127).says(&["not found", "sh -c"]);
+}
+
+#[test]
 fn a_process_that_ignores_term_is_killed_after_the_grace_period() {
     let godel = Godel::new();
     let run = godel.call("run --name deaf --grace 1h").sh("trap '' TERM; echo ready; sleep 300").start();

@@ -46,7 +46,11 @@ impl Team {
         let named = narrow(allowed, |it| runtime.is_none_or(|name| it.answers_to(name)), forbidden)?;
         let unsupported = || {
             let (asked, runtimes) = (isolation.unwrap_or(Isolation::Namespace), names(&named));
-            Error::new(Code::Unsupported, format_args!("data.isolation: `{asked}` is not offered by: {runtimes}"))
+            let fix = "`godel provider ls` shows what each offers, and `vm` needs one of the kind kata or e2b";
+            Error::new(
+                Code::Unsupported,
+                format_args!("data.isolation: `{asked}` is not offered by: {runtimes}; {fix}"),
+            )
         };
         let suitable = narrow(&named, |it| suits(it.offer.isolation, isolation), unsupported)?;
         willing(&narrow(&suitable, |it| it.offer.isolation >= minimum, || self.too_weak(minimum))?)

@@ -148,7 +148,11 @@ impl Report {
             let cwd = if self.cwd.is_empty() { "the working directory" } else { &self.cwd };
             not_started(126, format_args!("cannot run {program} in {cwd}: {cause}"))
         } else if step == Step::Execute as u8 && cause.kind() == io::ErrorKind::NotFound {
-            not_started(127, format_args!("{program}: command not found in the sandbox"))
+            let fix = match program.contains(' ') {
+                true => "give a line of shell to `sh -c`",
+                false => "bring it in with `--tool`, `--repo`, `--volume` or a template",
+            };
+            not_started(127, format_args!("{program}: command not found in the sandbox; {fix}"))
         } else {
             cannot_run(program, &cause)
         })

@@ -42,6 +42,9 @@ pub async fn conclude(session: &Session, tree: Tree) -> anyhow::Result<u8> {
     );
     let condition = if has_fault { "if that can be mended, " } else { "" };
     print::remark(format_args!("{condition}to go on, paying for no call twice: {}", way_on(session, &tree.view).await));
+    if tree.view.reason == Some(TreeReason::ContextFailed) {
+        print::remark("a resumed run keeps its context; for another, or for other patterns, begin a new one");
+    }
     Ok(FAILED)
 }
 

@@ -1,13 +1,17 @@
 //! Backing up an embedded node while it runs, and restoring it.
 //!
-//! Later releases must read a backup: a folder with `blobs/`, the files of the node's identity, and `journal.db`.
+//! Later releases must read a backup: a folder with `blobs/`, the files of the node's identity, `journal.db` and,
+//! unless it is of the first release, their checksums.
 //! The journal is put in place last, in both directions, so a copy that was cut off is never taken for a whole one.
+
+mod checksums;
 
 use std::{
     fs::{self, DirBuilder, File},
     io::ErrorKind,
     os::unix::fs::DirBuilderExt,
     path::Path,
+    time::Duration,
 };
 
 use anyhow::{Context, bail, ensure};
@@ -20,7 +24,9 @@ use super::storage::{embedded_path, open_blobs};
 use crate::config::Config;
 
 const JOURNAL: &str = "journal.db";
-const IDENTITY: [&str; 2] = ["node.id", "installation.key"];
+const BLOBS: &str = "blobs";
+const KEY: &str = "installation.key";
+const IDENTITY: [&str; 2] = ["node.id", KEY];
 const ATTEMPTS: usize = 5;
 
 #[derive(Serialize)]
@@ -30,41 +36,69 @@ pub struct Copied {
     pub files: u64,
 }
 
+#[derive(Serialize)]
+pub struct Restored {
+    #[serde(flatten)]
+    pub copied: Copied,
+    /// The backup's files that are missing or have changed. Null if it has no checksums.
+    pub damaged: Option<Vec<String>>,
+    pub has_key: bool,
+}
+
 /// An earlier backup of the same node in `folder` is brought up to date.
 pub async fn back_up(config: &Config, folder: &Path) -> anyhow::Result<Copied> {
     let root = embedded_root(config)?;
-    ensure!(embedded_path(config).exists(), "{} has no history to back up; check --data-dir", root.display());
+    require_history(config)?;
     let journal = SqliteJournal::open(&embedded_path(config))?;
     claim(folder, root)?;
+    let fix = "as after a restore of an older one; name a new folder";
+    ensure!(is_continued_by(folder, &journal)?, "{} has records that this node lacks, {fix}", folder.display());
     copy_identity(root, folder)?;
-    let (blobs, copy) = (open_blobs(config)?, Blobs::in_folder(&folder.join("blobs"))?);
+    let (blobs, copy) = (open_blobs(config)?, Blobs::in_folder(&folder.join(BLOBS))?);
     let mut files = 0;
     for _ in 0..ATTEMPTS {
         let draft = Draft::of(&journal, &folder.join(JOURNAL))?;
         files += blobs.copy_to(&copy).await?;
         // What was removed meanwhile may have been collected before it was copied, and the draft still names it.
         if !has_removals_after(draft.end, &journal)? {
+            checksums::write(folder).with_context(|| format!("cannot write the checksums of {}", folder.display()))?;
             return Ok(Copied { records: draft.put_in_place()?, files });
         }
     }
     bail!("snapshots or templates keep being removed during the copy; try again, or after `godel node stop`")
 }
 
-pub async fn restore(config: &Config, folder: &Path) -> anyhow::Result<Copied> {
+/// A backup that has lost files is restored as far as it goes.
+pub async fn restore(config: &Config, folder: &Path) -> anyhow::Result<Restored> {
     let (root, source) = (embedded_root(config)?, folder.join(JOURNAL));
     ensure!(source.is_file(), "{} holds no finished backup; name one that `godel node backup` made", folder.display());
     let fix = "stop its node and move it away, or choose another --data-dir";
     ensure!(!embedded_path(config).exists(), "{} has a history of its own; {fix}", root.display());
     let journal = SqliteJournal::open_frozen(&source).with_context(|| format!("cannot read {}", source.display()))?;
+    let damaged = checksums::damaged(folder).with_context(|| format!("cannot check {}", folder.display()))?;
     config.data_dir.folder("journal")?;
     copy_identity(folder, root)?;
-    let files = Blobs::in_folder(&folder.join("blobs"))?.copy_to(&open_blobs(config)?).await?;
-    Ok(Copied { records: Draft::of(&journal, &embedded_path(config))?.put_in_place()?, files })
+    let files = Blobs::in_folder(&folder.join(BLOBS))?.copy_to(&open_blobs(config)?).await?;
+    let copied = Copied { records: Draft::of(&journal, &embedded_path(config))?.put_in_place()?, files };
+    Ok(Restored { copied, damaged, has_key: config.installation_key.is_some() || folder.join(KEY).exists() })
+}
+
+/// Refuses a data folder in which no node has ever run.
+pub fn require_history(config: &Config) -> anyhow::Result<()> {
+    let has_history = is_clustered(config) || embedded_path(config).exists();
+    ensure!(has_history, "{} has no history; check --data-dir", config.data_dir.root().display());
+    Ok(())
+}
+
+fn is_clustered(config: &Config) -> bool {
+    config.sharing.kafka.is_some() || config.data_dir.cluster_mark().exists()
 }
 
 fn embedded_root(config: &Config) -> anyhow::Result<&Path> {
-    let is_clustered = config.sharing.kafka.is_some() || config.data_dir.cluster_mark().exists();
-    ensure!(!is_clustered, "a cluster's history is in Kafka; back up its journal topic and its blob store instead");
+    ensure!(
+        !is_clustered(config),
+        "a cluster's history is in Kafka; back up its journal topic and its blob store instead"
+    );
     Ok(config.data_dir.root())
 }
 
@@ -77,6 +111,16 @@ fn claim(folder: &Path, root: &Path) -> anyhow::Result<()> {
     let is_empty = fs::read_dir(folder)?.next().is_none();
     ensure!(is_empty || is_own_backup, "{shown} holds something else than a backup of this node; name a new folder");
     Ok(())
+}
+
+/// Whether `journal` has all that a backup has. A restored node has the id of the first, and may go another way.
+fn is_continued_by(backup: &Path, journal: &SqliteJournal) -> anyhow::Result<bool> {
+    let Ok(saved) = SqliteJournal::open_frozen(&backup.join(JOURNAL)) else { return Ok(true) };
+    let Some(last) = saved.end(0)?.0.checked_sub(1) else { return Ok(true) };
+    let last_in = |journal: &SqliteJournal| {
+        anyhow::Ok(journal.read(0, Position(last))?.next(Duration::ZERO)?.records.into_iter().next())
+    };
+    Ok(last_in(&saved)? == last_in(journal)?)
 }
 
 /// There is no key file when a variable gives the key.

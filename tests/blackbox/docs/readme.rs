@@ -24,9 +24,9 @@ fn the_first_command_and_the_tour() {
         let [tour, serve] = page.take("godel events").with("…", "a-key").split_before("godel serve");
         reader.runs(tour, &["agent.started", "18 README.md", "a page", "http://127.0.0.1:", "fn renew() {}"]);
         site.close();
-        assert_eq!(reader.agents("").len(), 3, "the forks stay, and web is stopped");
+        assert_eq!(reader.agents("").len(), 0, "the tour leaves nothing running");
         assert_mentions(&reader.types("git log --stat --branches='godel/*'"), &["NOTE"]);
         assert_eq!(reader.model.requests()[0].key.as_deref(), Some("a-key"));
-        reader.starts(serve, "listening on http://127.0.0.1:7420").close();
+        reader.starts(serve, "until the next `godel env`").close();
     });
 }

@@ -112,7 +112,7 @@ fn a_servers_refusal_is_passed_on_for_free_and_an_unknown_usage_costs_the_hold()
     });
     let godel = Godel::new().configured(&model.config("m", "0,1000"));
     let agent = godel.spawn("--model m");
-    let cases = [("busy", ["slow down", " 429"]), ("locked", ["node's key", " 502"]), ("silent", ["yes", " 200"])];
+    let cases = [("busy", ["slow down", " 429"]), ("locked", ["refused the key", " 502"]), ("silent", ["yes", " 200"])];
     for (done, (say, parts)) in (1..).zip(cases) {
         assert_mentions(&godel.exec(&agent, &format!("SAY={say}; {CHAT}")), &parts);
         settled_calls(&godel, done);

@@ -119,7 +119,9 @@ impl Models {
         // Its answer may quote a part of the key, and the agent's own token is not at fault.
         if status == StatusCode::UNAUTHORIZED {
             tracing::warn!(server = response.url().host_str(), "a model's server refused its key; replace that key");
-            return Err(failure("its server refused the node's key; tell the administrator"));
+            return Err(failure(
+                "its server refused the key, which is the node's or that of whoever spawned this agent; replace it there",
+            ));
         }
         let mut body = Vec::new();
         while let Some(chunk) = next_chunk(&mut response, body.len()).await? {
