@@ -4,7 +4,12 @@ use futures_util::{TryStreamExt, future::ready};
 use godel_events::{Blob, Error};
 use object_store::{ObjectStoreExt, path::Path};
 
-use super::{Blobs, PART_BYTES, READING, STORING, Source, TEAMS, content_of, store_error};
+use super::{
+    Blobs, READING, STORING,
+    intake::{PART_BYTES, Source},
+    layout::TEAMS,
+    objects::{content_of, store_error},
+};
 
 const FILES_AT_ONCE: usize = 8;
 

@@ -1,9 +1,14 @@
 //! The blob store, on a real folder.
 
-use futures_util::stream;
+use std::time::{Duration, SystemTime};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use super::*;
+use super::{
+    intake::{ABANDONED_AFTER, PART_BYTES},
+    *,
+};
 
 /// BLAKE3 of no bytes.
 const EMPTY_HASH: &str = "af1349b9f5f9a1a6a0404dea36dcc9499bcb25c9adc112b7cc9a93cae41f3262";
