@@ -1,4 +1,4 @@
-//! Runs `snapshot.sh` in a sandbox, and reads its answer as untrusted bytes.
+//! Runs `handover.sh` in a sandbox, and reads its answer as untrusted bytes.
 
 use std::{
     fs::File,
@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{Channel, Guest, GuestError, Process, Progress};
 
-const SCRIPT: &str = include_str!("snapshot.sh");
+const SCRIPT: &str = include_str!("handover.sh");
 const NO_GIT: i32 = 3;
 const NO_FOLDER: i32 = 4;
 const TIMEOUT: Span = Span::from_secs(120);
@@ -26,7 +26,7 @@ const SMALL_FILE_BLOCKS: u32 = 2048;
 const HEADER_BYTES: u64 = 2 << 20;
 const COMPLAINT_BYTES: usize = 1 << 10;
 
-/// One way to take a snapshot.
+/// One way to ask for the work.
 #[derive(Clone, Copy)]
 pub(super) struct Method {
     /// If not, the agent's files come back without its commits.
@@ -76,7 +76,7 @@ pub(super) struct Subject<'a> {
     pub pins: Vec<[String; 2]>,
 }
 
-pub(super) struct Snapshot {
+pub(super) struct Handover {
     pub head: Option<String>,
     pub tree: String,
     pub omitted: Vec<String>,
@@ -85,7 +85,7 @@ pub(super) struct Snapshot {
 }
 
 impl Subject<'_> {
-    pub async fn snapshot(&self, method: Method, scratch: &Scratch, limit: Size) -> Result<Snapshot, Failure> {
+    pub async fn hand_over(&self, method: Method, scratch: &Scratch, limit: Size) -> Result<Handover, Failure> {
         let room = format!("{}/.godel-{}", method.room, self.agent);
         let index_time = if method.with_git { String::new() } else { self.send_index(&room).await?.to_string() };
         let max_blocks = if method.small_files_only { SMALL_FILE_BLOCKS.to_string() } else { String::new() };
@@ -148,7 +148,7 @@ fn failed(cause: impl std::fmt::Display) -> Failure {
     Failure::Method(Error::new(Code::SandboxFailed, cause))
 }
 
-fn parse(mut answer: File) -> io::Result<Snapshot> {
+fn parse(mut answer: File) -> io::Result<Handover> {
     let is_id = |text: &str| matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit());
     answer.rewind()?;
     let (mut head, mut tree, mut omitted, mut header_bytes) = (None, None, Vec::new(), 0);
@@ -164,5 +164,5 @@ fn parse(mut answer: File) -> io::Result<Snapshot> {
         }
     }
     answer.seek(SeekFrom::Start(header_bytes))?;
-    Ok(Snapshot { head, tree: tree.ok_or(io::Error::other("it names no tree"))?, omitted, pack: answer })
+    Ok(Handover { head, tree: tree.ok_or(io::Error::other("it names no tree"))?, omitted, pack: answer })
 }

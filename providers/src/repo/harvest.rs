@@ -9,8 +9,8 @@ use super::{
     checkout::Given,
     files::{Scratch, blocking, if_present, make_git_folder},
     git::Git,
+    handover::{Failure, Handover, Method, Subject},
     shelf::{Loan, Shelf},
-    snapshot::{Failure, Method, Snapshot, Subject},
 };
 use crate::Guest;
 
@@ -98,11 +98,11 @@ impl Harvester<'_> {
 
     async fn attempt(&self, subject: &Subject<'_>, method: Method, had_git: bool) -> Result<Harvest, Failure> {
         let scratch = self.shelf.scratch().await.map_err(Failure::Final)?;
-        let snapshot = subject.snapshot(method, &scratch, self.limit).await?;
+        let handover = subject.hand_over(method, &scratch, self.limit).await?;
         let _working = self.workers.acquire().await;
         let git = self.open_quarantine(subject, scratch.path().into()).await.map_err(Failure::Final)?;
-        let remarks = remarks(&snapshot, method, had_git);
-        self.check(subject, snapshot, &remarks, git, scratch).await.map_err(|error| match error.code {
+        let remarks = remarks(&handover, method, had_git);
+        self.check(subject, handover, &remarks, git, scratch).await.map_err(|error| match error.code {
             Code::Internal => Failure::Method(Error { code: Code::SandboxFailed, ..error }),
             Code::TooLarge => Failure::Method(error),
             _ => Failure::Final(error),
@@ -123,7 +123,7 @@ impl Harvester<'_> {
     async fn check(
         &self,
         Subject { given, prefix, .. }: &Subject<'_>,
-        Snapshot { head, tree, pack, .. }: Snapshot,
+        Handover { head, tree, pack, .. }: Handover,
         remarks: &str,
         git: Git,
         scratch: Scratch,
@@ -166,13 +166,13 @@ impl Harvester<'_> {
 }
 
 /// What the commit's message must own up to.
-fn remarks(snapshot: &Snapshot, method: Method, had_git: bool) -> String {
+fn remarks(handover: &Handover, method: Method, had_git: bool) -> String {
     let mut remarks = String::new();
     if !method.with_git && had_git {
         remarks += "\nThese are its files alone. Its commits were damaged or too large to fetch.\n";
     }
-    if !snapshot.omitted.is_empty() {
-        remarks += &format!("\nLeft out, as unreadable or too large:\n  {}\n", snapshot.omitted.join("\n  "));
+    if !handover.omitted.is_empty() {
+        remarks += &format!("\nLeft out, as unreadable or too large:\n  {}\n", handover.omitted.join("\n  "));
     }
     remarks
 }

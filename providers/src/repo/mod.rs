@@ -8,10 +8,10 @@ mod copy;
 mod deliver;
 mod files;
 mod git;
+mod handover;
 mod harvest;
 mod settings;
 mod shelf;
-mod snapshot;
 mod survey;
 mod user;
 

@@ -25,7 +25,6 @@ use godel_guest::confine::remove_tree;
 use rustix::fs::{AtFlags, syncfs, unlinkat};
 use tokio::sync::OwnedMutexGuard;
 
-use super::unpack::failed;
 use crate::turns::Turns;
 
 /// How many that no agent stands on are kept for the next fork.
@@ -169,4 +168,8 @@ fn flush_later(slot: File) {
         thread::sleep(FLUSH_AFTER);
         syncfs(&slot).and_then(|()| unlinkat(&slot, UNFLUSHED, AtFlags::empty()))
     });
+}
+
+fn failed(cause: impl Into<io::Error>) -> Error {
+    Error::io("keep an unpacked snapshot or image on this node", &cause.into())
 }
