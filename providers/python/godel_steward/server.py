@@ -27,10 +27,11 @@ def adopt(call: Call) -> bool:
     with changed:
         if term["order"] < state.order:
             return False
-        state.order, state.until = (
-            term["order"],
-            time.time() + term["leftMillis"] / 1000,
-        )
+        state.order = term["order"]
+        state.until = time.time() + term["leftMillis"] / 1000
+        # By our own clock, so a call that was slow to arrive gains nothing.
+        if term.get("deadlineMillis") is not None:
+            state.until = min(state.until, term["deadlineMillis"] / 1000)
         state.save()
         for other in calls.values():
             if other.caller != call.caller:
@@ -39,10 +40,13 @@ def adopt(call: Call) -> bool:
 
 
 def term_in_force() -> object:
-    left_millis = (
-        0 if state.is_ending else max(0, int((state.until - time.time()) * 1000))
-    )
-    return {"order": state.order, "leftMillis": left_millis, "workdir": state.workdir}
+    now = time.time()
+    return {
+        "order": state.order,
+        "leftMillis": 0 if state.is_ending else max(0, int((state.until - now) * 1000)),
+        "clockMillis": int(now * 1000),
+        "workdir": state.workdir,
+    }
 
 
 def lease(call: Call) -> object:

@@ -16,6 +16,8 @@ from .memory import AGENT, state
 RLIMIT_LOCKS = 10
 MARKS = 1 << 24
 FREEZE_SECONDS = 5
+# A wait does not count the time for which E2B has the sandbox paused, and the lease does.
+NAP_SECONDS = 0.1
 
 
 def about(pid: int, name: str) -> bytes:
@@ -135,7 +137,8 @@ def enforce_lease() -> None:
             if is_due and state.until <= time.time():
                 freezer.settle()
             else:
-                changed.wait(min(state.until - time.time(), 3600) if is_due else None)
+                left = state.until - time.time()
+                changed.wait(min(left, NAP_SECONDS) if is_due else None)
 
 
 @contextlib.contextmanager

@@ -10,6 +10,8 @@ use crate::{Blueprint, Reading, stopwatch::Stopwatch};
 #[derive(Debug)]
 pub struct Meter {
     watch: Stopwatch,
+    /// The latest until which the steward may let the workload run, whenever E2B does not have it paused.
+    thawed_until: Timestamp,
     /// When E2B last said that it was not paused.
     seen_at: Timestamp,
     usage: Usage,
@@ -20,7 +22,7 @@ pub struct Meter {
 impl Meter {
     pub fn new(now: Timestamp) -> Self {
         let sampled = (now.millis() / 1000, Span::ZERO);
-        Self { watch: Stopwatch::stopped(now), seen_at: now, usage: Usage::default(), sampled }
+        Self { watch: Stopwatch::stopped(now), thawed_until: now, seen_at: now, usage: Usage::default(), sampled }
     }
 
     /// Goes on from what was charged, with the part of the unsettled lease in which E2B says that it ran.
@@ -30,6 +32,7 @@ impl Meter {
         meter.sampled = (listed.started_at.millis() / 1000, Span::ZERO);
         if let Some((from, until)) = blueprint.tab.lease {
             (meter.watch.since, meter.watch.until) = (from.max(listed.started_at), until.min(listed.end_at));
+            meter.thawed_until = until;
         }
         if listed.is_paused() {
             meter.cut_short(now);
@@ -41,8 +44,19 @@ impl Meter {
         self.watch.reading(at)
     }
 
-    pub fn run_until(&mut self, until: Timestamp, now: Timestamp) {
+    /// Until the steward answers, it may have this term or any since its last answer.
+    pub fn note_sent(&mut self, until: Timestamp, now: Timestamp) {
+        self.note_taken(until.max(self.thawed_until), now);
+    }
+
+    pub fn note_taken(&mut self, until: Timestamp, now: Timestamp) {
+        self.thawed_until = until;
         self.watch.run_until(until, now);
+    }
+
+    /// A workload that was not frozen when its sandbox was paused goes on by itself.
+    pub fn note_woken(&mut self, at: Timestamp) {
+        self.watch.run_until(self.thawed_until, at.max(self.watch.since));
     }
 
     pub fn cut_short(&mut self, paused_at: Timestamp) {

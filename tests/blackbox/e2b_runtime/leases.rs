@@ -3,15 +3,11 @@
 use godel_events::{Span, Timestamp};
 use serde_json::Value;
 
-use super::Rig;
+use super::{Rig, now};
 use crate::harness::{Fields, wait_until};
 
 /// For the template's two cores.
 const DOLLAR_A_SECOND: &str = "price = { cpu_hour = 1800, gib_hour = 0 }\n";
-
-fn now() -> Timestamp {
-    std::time::SystemTime::now().into()
-}
 
 fn end_of(rig: &Rig, agent: &str) -> Timestamp {
     rig.cloud.sandbox_of(agent).unwrap()["endAt"].time()

@@ -7,10 +7,17 @@ mod files;
 mod leases;
 mod protocol;
 mod settings;
+mod slow_calls;
 
-use std::{ops::Deref, thread};
+use std::{ops::Deref, thread, time::SystemTime};
+
+use godel_events::Timestamp;
 
 use crate::harness::{E2bCloud, Fields, Godel, wait_until};
+
+fn now() -> Timestamp {
+    SystemTime::now().into()
+}
 
 /// An installation whose only runtime is E2B.
 struct Rig {

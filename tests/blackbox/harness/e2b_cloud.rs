@@ -124,6 +124,13 @@ impl E2bCloud {
         self.call(Method::POST, &path).error_for_status().unwrap();
     }
 
+    /// With E2B's default timeout.
+    #[track_caller]
+    pub fn resume(&self, agent: &str) {
+        let path = format!("/v2/sandboxes/{}/connect", self.sandbox_of(agent).unwrap()["sandboxID"].text());
+        self.call(Method::POST, &path).error_for_status().unwrap();
+    }
+
     fn call(&self, method: Method, path: &str) -> Response {
         let client = if self.is_real() { Client::builder() } else { Client::builder().no_proxy().tls_certs_only([]) };
         let request = client.timeout(PATIENCE).build().unwrap().request(method, format!("{}{path}", self.api_url));

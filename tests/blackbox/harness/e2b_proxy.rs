@@ -16,6 +16,7 @@ use axum::{
     response::{IntoResponse, Response},
     serve::ListenerExt,
 };
+use base64::{Engine, prelude::BASE64_STANDARD};
 use futures_util::stream;
 use godel_guest::wire::{STREAMING, route};
 use serde_json::{Value, json};
@@ -52,12 +53,19 @@ pub enum Fault {
     LoseReply,
     /// It hangs, and takes effect when the cloud is healed, even if its client has left.
     SucceedLate,
+    /// It takes effect, and its answer comes when the cloud is healed.
+    AnswerLate,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Calls {
     Create,
+    Connect,
     Templates,
+    /// Those that give a steward a lease with some time left.
+    Lease,
+    /// Those that have a steward end its workload.
+    Stop,
     /// All but those to a sandbox.
     Control,
     /// Only those.
@@ -126,6 +134,13 @@ impl Seen {
         self.headers.contains_key("e2b-sandbox-id")
     }
 
+    /// What it asks of a steward, if it is a call with this verb.
+    pub fn to_steward(&self, verb: &str) -> Option<Value> {
+        let head: Value = serde_json::from_str(self.body["process"]["envs"]["GODEL_STEWARD"].as_str()?).ok()?;
+        let body = head["body"].as_str().filter(|_| head["verb"] == verb)?;
+        serde_json::from_slice(&BASE64_STANDARD.decode(body).ok()?).ok()
+    }
+
     fn is_e2bs(&self) -> bool {
         let path = self.uri.path();
         match self.headers.get("e2b-sandbox-port") {
@@ -135,10 +150,13 @@ impl Seen {
         }
     }
 
-    fn is_among(&self, calls: Calls) -> bool {
+    pub fn is_among(&self, calls: Calls) -> bool {
         match calls {
             Calls::Create => self.is_create(),
+            Calls::Connect => self.uri.path().ends_with("/connect"),
             Calls::Templates => self.uri.path() == "/v2/templates",
+            Calls::Lease => self.to_steward("lease").is_some_and(|term| term["leftMillis"] != 0),
+            Calls::Stop => self.to_steward("stop").is_some(),
             Calls::Control => !self.is_to_sandbox(),
             Calls::Sandbox => self.is_to_sandbox(),
             Calls::All => true,
@@ -187,6 +205,7 @@ async fn answer(State(shared): State<Arc<Shared>>, request: Request) -> Response
             });
             return late.await.unwrap();
         }
+        Some(Fault::AnswerLate) => return tokio::join!(pass_on(&shared, seen, body), healed).0,
     }
     broken()
 }
@@ -200,7 +219,7 @@ async fn pass_on(shared: &Shared, seen: Seen, body: reqwest::Body) -> Response {
     }
     let Ok(response) = request.headers(plain(&seen.headers)).body(body).send().await else { return broken() };
     let (status, headers) = (response.status(), plain(response.headers()));
-    let gives_access = seen.is_create() || seen.uri.path().ends_with("/connect");
+    let gives_access = seen.is_create() || seen.is_among(Calls::Connect);
     if seen.is_to_sandbox() || status.is_success() && !gives_access {
         return (status, headers, Body::from_stream(response.bytes_stream())).into_response();
     }

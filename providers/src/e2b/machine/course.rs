@@ -3,10 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use godel_events::{Code, Error, Span, Timestamp};
-use serde_json::json;
 use tokio::time::timeout;
 
-use super::{InForce, Machine, ROUNDING, VISIT};
+use super::{Clock, Machine, ROUNDING, VISIT};
 use crate::{
     GuestError,
     e2b::{locked, now},
@@ -26,6 +25,10 @@ pub struct Course {
     pub times_out_by: Timestamp,
     /// What it was when this node came.
     pub found_until: Timestamp,
+    /// The end of the grace that a stop has given.
+    pub kill_at: Timestamp,
+    /// When the first connect was sent that E2B has not answered, and may have carried out.
+    pub connecting_since: Option<Timestamp>,
 }
 
 impl Machine {
@@ -104,29 +107,44 @@ impl Machine {
             return Ok(());
         }
         course.times_out_by = course.times_out_by.max(until + Span::SECOND);
+        let first_asked_at = *course.connecting_since.get_or_insert(asked_at);
         let (access, was_paused) = self.api.connect(&self.id, until - asked_at).await?;
+        course.connecting_since = None;
         self.steward.envd.grant(access);
         let mut meter = locked(&self.meter);
         if was_paused && awake_until > now() {
             meter.cut_at_last_sighting();
         }
+        if was_paused || awake_until <= asked_at {
+            meter.note_woken(if was_paused { asked_at } else { first_asked_at });
+            *locked(&self.clock) = Clock::default();
+            course.is_told = false;
+        }
         meter.note_seen(asked_at);
         // A resumed sandbox's timeout begins when it is up.
         course.times_out_by = course.times_out_by.max(now() + (until - asked_at));
-        course.is_told &= !was_paused;
         self.steward.awake_until.send_replace(if was_paused { until } else { until.max(awake_until) });
         Ok(())
     }
 
     async fn tell(&self, course: &mut Course) -> Result<(), GuestError> {
-        let request = json!({ "order": course.order, "leftMillis": (course.until - now()).millis() });
-        let in_force: InForce = within(PATIENCE / 2, self.steward.ask("lease", "", request)).await?;
+        let in_force = within(PATIENCE / 2, async {
+            let clock = self.clock_for(course.until).await?;
+            let in_force = self.give("lease", course.order, course.until, clock).await?;
+            let better = *locked(&self.clock);
+            if better.is_far_from(clock) && course.until > now() {
+                // Its deadline was off by as much.
+                return self.give("lease", course.order, course.until, better).await;
+            }
+            Ok(in_force)
+        })
+        .await?;
         if in_force.order > course.order {
             // Our order is stale. The workload could forge this answer, so it lengthens no timeout.
             course.until = (now() + Span::from_millis(in_force.left_millis)).min(course.until.max(course.found_until));
         }
         *locked(&self.workdir) = Some(in_force.workdir);
-        locked(&self.meter).run_until(course.until, now());
+        locked(&self.meter).note_taken(course.until.max(course.kill_at), now());
         course.is_told = true;
         Ok(())
     }
@@ -135,9 +153,9 @@ impl Machine {
         self.steward.awake_until.send_replace(Timestamp::EPOCH);
         if course.times_out_by > now() {
             self.api.pause(&self.id).await?;
-            course.times_out_by = Timestamp::EPOCH;
+            (course.times_out_by, course.connecting_since) = (Timestamp::EPOCH, None);
         }
-        locked(&self.meter).run_until(Timestamp::EPOCH, now());
+        locked(&self.meter).cut_short(now());
         Ok(())
     }
 }

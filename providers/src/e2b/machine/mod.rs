@@ -2,7 +2,11 @@
 //!
 //! The steward freezes the workload at the lease's end, and E2B's timeout pauses the sandbox within a
 //! second of that. A *visit* keeps the sandbox awake without letting the workload run.
+//!
+//! A call can arrive late, and its answer later or never. So a term has a deadline by the steward's own
+//! clock, and the meter runs from when a term is sent until the steward is known to have a shorter one.
 
+mod clock;
 mod course;
 
 use std::{
@@ -20,7 +24,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use self::course::Course;
+use self::{clock::Clock, course::Course};
 use super::{Api, api::Listed, envd::Envd, locked, meter::Meter, now, steward::Steward};
 use crate::{
     GuestError, Reading,
@@ -45,6 +49,7 @@ pub struct Machine {
     workdir: Mutex<Option<String>>,
     /// Held for as long as E2B or the steward is being told something.
     course: Arc<AsyncMutex<Course>>,
+    clock: Mutex<Clock>,
     meter: Mutex<Meter>,
     visits: Mutex<Visits>,
     nudge: Notify,
@@ -64,6 +69,7 @@ pub struct Visit(Arc<Machine>);
 struct InForce {
     order: u64,
     left_millis: u64,
+    clock_millis: Option<i64>,
     workdir: String,
 }
 
@@ -77,8 +83,15 @@ impl Machine {
         closed: CancellationToken,
     ) -> Arc<Self> {
         let times_out_by = if listed.is_paused() { Timestamp::EPOCH } else { listed.end_at.max(now() + ROUNDING) };
-        let course =
-            Course { order: 0, until: Timestamp::EPOCH, is_told: false, times_out_by, found_until: times_out_by };
+        let course = Course {
+            order: 0,
+            until: Timestamp::EPOCH,
+            is_told: false,
+            times_out_by,
+            found_until: times_out_by,
+            kill_at: Timestamp::EPOCH,
+            connecting_since: None,
+        };
         let machine = Arc::new(Self {
             id: listed.id.clone(),
             steward: Arc::new(Steward::new(Envd::new(api.clone(), doubt), closed.clone())),
@@ -86,6 +99,7 @@ impl Machine {
             workdir: Mutex::default(),
             api,
             course: Arc::new(course.into()),
+            clock: Mutex::default(),
             meter: meter.into(),
             visits: Mutex::new(Visits { open: 0, linger_until: Timestamp::EPOCH, has_ended: false }),
             nudge: Notify::new(),
@@ -123,14 +137,14 @@ impl Machine {
 
     pub async fn stop(self: &Arc<Self>, term: Term) -> Result<Reading, GuestError> {
         let kill_at = Timestamp::from_millis(term.until_millis);
-        if self.has_ended() || term.order < self.course.lock().await.order {
-            return Ok(self.reading());
+        match self.course.lock().await {
+            course if self.has_ended() || term.order < course.order => return Ok(self.reading()),
+            mut course => course.kill_at = kill_at,
         }
         let asked = async {
             let _visit = self.visit().await?;
-            locked(&self.meter).run_until(kill_at, now());
-            let request = json!({ "order": term.order, "leftMillis": (kill_at - now()).millis() });
-            within(Duration::from(kill_at - now()) + PATIENCE / 2, self.steward.ask("stop", "", request)).await
+            let stopping = async { self.give("stop", term.order, kill_at, self.clock_for(kill_at).await?).await };
+            within(Duration::from(kill_at - now()) + PATIENCE / 2, stopping).await
         };
         let is_unheeded = match asked.await {
             Ok(InForce { order, .. }) if order > term.order => return Ok(self.reading()),
@@ -140,6 +154,32 @@ impl Machine {
         };
         self.end(term.order, is_unheeded).await?;
         Ok(self.reading())
+    }
+
+    /// The steward keeps to the earlier of `leftMillis` from the term's arrival, and its deadline.
+    async fn give(
+        &self,
+        verb: &'static str,
+        order: u64,
+        until: Timestamp,
+        clock: Clock,
+    ) -> Result<InForce, GuestError> {
+        let (asked_at, deadline) = (now(), clock.at_the_latest(until));
+        locked(&self.meter).note_sent(until, asked_at);
+        let term = json!({ "order": order, "leftMillis": (until - asked_at).millis(), "deadlineMillis": deadline });
+        let in_force: InForce = self.steward.ask(verb, "", term).await?;
+        if let Some(millis) = in_force.clock_millis {
+            locked(&self.clock).note(millis, asked_at, now());
+        }
+        Ok(in_force)
+    }
+
+    /// Reads it first if a term that ends at `until` needs that, with an order that is older than any.
+    async fn clock_for(&self, until: Timestamp) -> Result<Clock, GuestError> {
+        if until > now() && !locked(&self.clock).is_known() {
+            self.give("lease", 0, Timestamp::EPOCH, Clock::default()).await?;
+        }
+        Ok(*locked(&self.clock))
     }
 
     pub async fn halt(self: &Arc<Self>) -> Result<(), GuestError> {
@@ -152,10 +192,11 @@ impl Machine {
     async fn end(self: &Arc<Self>, order: u64, must_pause: bool) -> Result<(), GuestError> {
         let mut course = self.course.lock().await;
         (course.order, course.until, course.is_told) = (course.order.max(order), Timestamp::EPOCH, true);
+        course.kill_at = Timestamp::EPOCH;
         if must_pause {
             self.pause(&mut course).await?;
         }
-        locked(&self.meter).run_until(Timestamp::EPOCH, now());
+        locked(&self.meter).note_taken(Timestamp::EPOCH, now());
         locked(&self.visits).has_ended = true;
         Ok(())
     }
