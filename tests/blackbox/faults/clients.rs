@@ -12,8 +12,11 @@ use reqwest::Method;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::rig::{NODES, Rig};
-use crate::harness::{Api, Fields, Kafka, PATIENCE, at_once, poll};
+use super::{
+    kafka_client::KafkaClient,
+    rig::{NODES, Rig},
+};
+use crate::harness::{Api, Fields, PATIENCE, at_once, poll};
 
 /// Then a client asks the next node, while the first may still carry its command out.
 const ATTEMPT: Duration = Duration::from_secs(3);
@@ -73,17 +76,18 @@ impl Operation {
     }
 }
 
-pub struct Clients<'a> {
+pub struct Clients {
     pub apis: Vec<Api>,
-    kafka: &'a Kafka,
+    kafka: KafkaClient,
     began: Instant,
     ids: AtomicUsize,
     operations: Mutex<Vec<Operation>>,
 }
 
-impl<'a> Clients<'a> {
-    pub fn of(rig: &'a Rig) -> Self {
-        let (apis, kafka) = ((0..NODES).map(|node| rig.cluster.api(node)).collect(), &rig.cluster.kafka);
+impl Clients {
+    pub fn of(rig: &Rig) -> Self {
+        let (apis, kafka) =
+            ((0..NODES).map(|node| rig.cluster.api(node)).collect(), KafkaClient::of(&rig.cluster.kafka));
         Self { apis, kafka, began: Instant::now(), ids: 0.into(), operations: Mutex::default() }
     }
 
@@ -112,21 +116,21 @@ impl<'a> Clients<'a> {
     }
 
     pub fn publish(&self, command: Value) {
-        self.kafka.send(command["id"].text(), command["team"].text(), command["type"].text(), command["data"].clone());
+        self.kafka.send(&command);
         self.record(Operation { command, client: Client::Kafka, began: self.now(), ..Operation::default() });
     }
 
     /// `None` if it does not come.
     pub fn reply_to(&self, id: &str) -> Option<Value> {
-        poll(PATIENCE, || self.replies().into_iter().find(|reply| reply["id"] == id))
+        poll(PATIENCE, || self.kafka.replies().into_iter().find(|reply| reply["id"] == id))
     }
 
     /// Waits for the replies that Kafka still owes.
     pub fn collect_replies(&self) {
         let mut operations = self.operations.lock().unwrap();
         let mut published = Vec::from_iter(operations.iter_mut().filter(|operation| operation.client == Client::Kafka));
-        poll(PATIENCE, || (self.replies().len() >= published.len()).then_some(()));
-        let replies = self.replies();
+        poll(PATIENCE, || (self.kafka.replies().len() >= published.len()).then_some(()));
+        let replies = self.kafka.replies();
         for operation in &mut published {
             let reply = replies.iter().find(|reply| reply["id"] == operation.id());
             operation.answer = reply.and_then(|reply| self.if_final(reply.clone()));
@@ -146,11 +150,6 @@ impl<'a> Clients<'a> {
         });
         operations.sort_by_key(|operation| operation.began);
         operations
-    }
-
-    /// By a new consumer each time, since one that has lived through the broker's faults may not have recovered.
-    fn replies(&self) -> Vec<Value> {
-        self.kafka.read("replies").iter().map(|message| message.json()).collect()
     }
 
     fn begin(&self, client: Client, node: usize, command: Value) -> Operation {

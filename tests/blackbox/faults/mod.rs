@@ -5,6 +5,7 @@
 mod checker;
 mod clients;
 mod evidence;
+mod kafka_client;
 mod model;
 mod nemesis;
 mod network;

@@ -33,8 +33,8 @@ const ANYWHERE: &str = "--runtimes worktree,kata,e2b --min-isolation namespace";
 /// Prints a dot for each half second that it has run. A sleep goes on while its sandbox is frozen, so each is short.
 const METER: &str = "import time\nwhile True:\n for _ in range(5): time.sleep(0.1)\n print(end='.', flush=True)";
 
-pub struct Workload<'a> {
-    pub clients: Clients<'a>,
+pub struct Workload {
+    pub clients: Clients,
     /// One in each partition, with no budget.
     teams: Vec<String>,
     /// One for each node and runtime.
@@ -56,8 +56,8 @@ impl Agent {
     }
 }
 
-impl<'a> Workload<'a> {
-    pub fn on(rig: &'a Rig) -> Self {
+impl Workload {
+    pub fn on(rig: &Rig) -> Self {
         let team_in = |partition| {
             let is_there = |name: &String| name.parse::<TeamName>().unwrap().partition(PARTITIONS) == partition;
             let team = (0..).map(|n| format!("busy{n}")).find(is_there).unwrap();
