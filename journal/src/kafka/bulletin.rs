@@ -4,13 +4,14 @@ use std::{sync::Mutex, time::Duration};
 
 use rdkafka::{
     Message,
-    producer::{BaseRecord, ThreadedProducer},
+    producer::{BaseRecord, Producer, ThreadedProducer},
 };
 
 use super::{
     KafkaSettings,
     client::{self, Deadline, Detached, Logged, PATIENCE, cannot, lock},
     cursor::{self, Cursor, Start},
+    lifeline::Lifeline,
 };
 use crate::{Error, Position};
 
@@ -30,6 +31,7 @@ const POSTER: &[(&str, &str)] = &[
 pub struct Bulletin {
     topic: String,
     producer: Detached<ThreadedProducer<Logged>>,
+    lifeline: Lifeline,
     cursor: Mutex<Cursor>,
     history_ends: Position,
 }
@@ -46,11 +48,18 @@ impl Bulletin {
     pub(super) fn open(settings: &KafkaSettings, topic: &str, history_ends: Position) -> Result<Self, Error> {
         let producer: ThreadedProducer<_> = client::create(&settings.config(POSTER), Logged)?;
         let cursor = Cursor::open(settings, topic, 0, Start::Resuming(None))?.into();
-        Ok(Self { topic: topic.into(), producer: producer.into(), cursor, history_ends })
+        Ok(Self {
+            topic: topic.into(),
+            producer: producer.into(),
+            lifeline: Lifeline::new(settings),
+            cursor,
+            history_ends,
+        })
     }
 
     /// Never blocks. A post that cannot be delivered within three seconds is dropped.
     pub fn post(&self, key: &str, value: &[u8]) {
+        self.lifeline.check(self.producer.client());
         if let Err((cause, _)) = self.producer.send(BaseRecord::to(&self.topic).partition(0).key(key).payload(value)) {
             client::log_error(&cause, &format!("cannot post to {}: {cause}", self.topic));
         }

@@ -17,6 +17,7 @@ use rdkafka::{
 use super::{
     KafkaSettings,
     client::{self, Deadline, Detached, PATIENCE, cannot, partitions_at},
+    lifeline::Lifeline,
     probe::offset_in,
 };
 use crate::{Batch, Error, Position, Reader};
@@ -47,6 +48,7 @@ pub(super) enum Start {
 
 pub(super) struct Cursor {
     consumer: Detached<BaseConsumer<Doorbell>>,
+    lifeline: Lifeline,
     rings: Receiver<()>,
     topic: String,
     partition: u16,
@@ -91,7 +93,8 @@ impl Cursor {
         partitions_at(topic, [partition], offset)
             .and_then(|start| consumer.assign(&start))
             .map_err(|cause| cannot(format_args!("read {topic}"), cause))?;
-        Ok(Self { consumer, rings, topic: topic.into(), partition, next: from.unwrap_or(0), is_exact, failure: None })
+        let (lifeline, next) = (Lifeline::new(settings), from.unwrap_or(0));
+        Ok(Self { consumer, lifeline, rings, topic: topic.into(), partition, next, is_exact, failure: None })
     }
 
     /// Just after everything that has been returned, and after any markers that follow it.
@@ -106,6 +109,7 @@ impl Cursor {
         convert: impl Fn(&BorrowedMessage<'_>) -> T,
     ) -> Result<Vec<T>, Error> {
         let (deadline, before) = (Deadline::after(patience), self.next);
+        self.lifeline.check(self.consumer.client());
         loop {
             if let Some(failure) = &self.failure {
                 return Err(failure.clone());

@@ -19,6 +19,7 @@ use rdkafka::{
 use super::{
     KafkaSettings,
     client::{self, Deadline, Detached, PATIENCE, cannot, lock, logs_to_tracing, partitions_at},
+    lifeline::Lifeline,
 };
 use crate::Error;
 
@@ -43,7 +44,7 @@ pub struct Membership {
     thread: Option<JoinHandle<()>>,
 }
 
-pub(super) struct Member(Detached<BaseConsumer<Share>>);
+pub(super) struct Member(Detached<BaseConsumer<Share>>, Lifeline);
 
 struct Share {
     owned: Mutex<BTreeSet<u16>>,
@@ -112,7 +113,7 @@ impl Membership {
         ]);
         let share = Share { owned: Mutex::default(), is_leaving: false.into(), on_change: Some(on_change).into() };
         let consumer: BaseConsumer<_> = client::create(&config, share)?;
-        let member = Arc::new(Member(consumer.into()));
+        let member = Arc::new(Member(consumer.into(), Lifeline::new(settings)));
         member.0.subscribe(&[journal]).map_err(|cause| cannot(format_args!("join {group}"), cause))?;
         Ok(Self { member, thread: None })
     }
@@ -143,6 +144,7 @@ impl Member {
     fn attend(&self) {
         let (consumer, share) = (&*self.0, self.0.context());
         while !share.is_leaving.load(Ordering::Relaxed) {
+            self.1.check(consumer.client());
             consumer.poll(TICK);
         }
         let owned = lock(&share.owned).clone();

@@ -4,6 +4,7 @@ mod bulletin;
 mod client;
 mod cursor;
 mod inbox;
+mod lifeline;
 mod membership;
 mod probe;
 mod settings;

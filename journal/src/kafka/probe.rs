@@ -12,10 +12,11 @@ use rdkafka::{
 use super::{
     KafkaSettings,
     client::{self, Deadline, Detached, PATIENCE, cannot, lock, partitions_at},
+    lifeline::Lifeline,
 };
 use crate::{Error, Position};
 
-pub(super) struct Probe(Detached<BaseConsumer<Complaints>>);
+pub(super) struct Probe(Detached<BaseConsumer<Complaints>>, Lifeline);
 
 /// A failed request says only that it timed out. The cause is reported apart from it.
 #[derive(Default)]
@@ -50,7 +51,7 @@ impl Probe {
     pub fn new(settings: &KafkaSettings, group: &str, isolation: &str) -> Result<Self, Error> {
         let role = [("group.id", group), ("isolation.level", isolation), ("enable.auto.commit", "false")];
         let consumer: BaseConsumer<_> = client::create(&settings.config(&role), Complaints::default())?;
-        Ok(Self(consumer.into()))
+        Ok(Self(consumer.into(), Lifeline::new(settings)))
     }
 
     /// Counts the brokers. Gives up as soon as each one that was named has refused.
@@ -158,6 +159,7 @@ impl Probe {
         patience: Duration,
         question: impl FnMut(Duration) -> KafkaResult<T>,
     ) -> Result<T, Error> {
+        self.1.check(self.0.client());
         let is_forbidden = |cause: &KafkaError| {
             matches!(cause.rdkafka_error_code(), Some(Code::TopicAuthorizationFailed | Code::GroupAuthorizationFailed))
         };

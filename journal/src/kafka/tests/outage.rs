@@ -1,6 +1,6 @@
 //! Losing the broker, with one that no other test uses.
 
-use std::{net::TcpListener, process::Command, thread};
+use std::{fs, net::TcpListener, process::Command, thread};
 
 use tempfile::TempDir;
 
@@ -117,4 +117,39 @@ fn commits_under_way_when_the_broker_stops_are_whole_and_none_that_returned_is_l
     thread::scope(|scope| {
         (0..).zip(acknowledged).for_each(|(partition, count)| drop(scope.spawn(move || check(partition, count))))
     });
+}
+
+/// As one is that wakes from a long pause. Only some clients are left without brokers by it, so there are many.
+#[test]
+fn clients_outlast_a_broker_that_is_fenced() {
+    let (shared, broker) = (settings!(), Broker::new());
+    let settings = KafkaSettings { brokers: format!("127.0.0.1:{}", broker.1), ..shared };
+    let properties = broker.0.path().join("extra.properties");
+    fs::write(&properties, "broker.heartbeat.interval.ms=6000\nbroker.session.timeout.ms=4000\n").unwrap();
+    broker.start();
+    let connect = || Deadline::after(PATIENCE).retry(|_| true, |_| KafkaJournal::connect(settings.clone())).unwrap();
+    let journals = [(); 16].map(|()| connect());
+    let mut readers = journals.each_ref().map(|journal| journal.read(0, Position(0)).unwrap());
+    let deadline = Deadline::after(Duration::from_secs(20));
+    thread::scope(|scope| {
+        for (journal, settled) in journals.iter().flat_map(|journal| [(journal, true), (journal, false)]) {
+            scope.spawn(move || {
+                while !deadline.has_passed() {
+                    journal.ends(settled, deadline.left()).ok();
+                    thread::sleep(MOMENT * 3);
+                }
+            });
+        }
+    });
+
+    broker.stop();
+    fs::remove_file(properties).unwrap();
+    broker.start();
+    for (journal, settled) in journals.iter().flat_map(|journal| [(journal, true), (journal, false)]) {
+        wait_until(|| journal.ends(settled, Duration::from_secs(5)).is_ok());
+    }
+    wait_until(|| journals[0].claim(0).and_then(|mut writer| writer.commit(&[Entry::of("team", "after")])).is_ok());
+    for reader in &mut readers {
+        assert_eq!(gather(1, |patience| Ok(reader.next(patience)?.records))[0], b"after");
+    }
 }
