@@ -99,4 +99,5 @@ fn the_pinned_journals_replay_to_the_same_money_and_checkpoints() {
 fn a_newer_record_is_refused_by_name() {
     let newer = HISTORIES[0].0.lines().next().unwrap().replace("\"version\":1", "\"version\":2");
     assert!(Record::decode(newer.as_bytes()).unwrap_err().message.contains("upgrade Godel"));
+    assert!(Record::decode(br#"{"version":2,"shape":"new"}"#).unwrap_err().message.contains("upgrade Godel"));
 }

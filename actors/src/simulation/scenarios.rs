@@ -240,3 +240,49 @@ fn the_audit_finds_a_double_charge_and_an_overdraft() {
     assert!(problems_after(overlap).contains("charged twice"));
     assert!(problems_after(overdraw).contains("past the team's limit"));
 }
+
+#[test]
+fn a_team_at_its_limit_of_secrets_can_change_one_and_replace_one() {
+    let name = |n: usize| format!("name{n}").parse().unwrap();
+    let set = |n| Command::Secret(SecretCommand::Set(name(n), Sealed("v1.value".into())));
+    let mut world = World::new();
+    (0..1000).for_each(|n| drop(world.ask(set(n)).unwrap()));
+    assert_eq!(world.ask(set(1000)).unwrap_err().code, Code::QuotaExceeded);
+    assert_eq!(world.ask(set(0)).unwrap()["version"], 2);
+    world.ask(Command::Secret(SecretCommand::Remove(name(0)))).unwrap();
+    assert_eq!(world.ask(set(1000)).unwrap()["version"], 1);
+}
+
+#[test]
+fn a_team_at_its_limit_of_users_can_change_one_and_replace_one() {
+    let set = |n: usize, budget: u32| {
+        let patch = json!({ "user": format!("user{n}"), "budget": budget });
+        Command::User(UserCommand::Set(serde_json::from_value(patch).unwrap()))
+    };
+    let mut world = World::new();
+    (0..1000).for_each(|n| drop(world.ask(set(n, 1)).unwrap()));
+    assert_eq!(world.ask(set(1000, 1)).unwrap_err().code, Code::QuotaExceeded);
+    world.ask(set(0, 2)).unwrap();
+    world.ask(Command::User(UserCommand::Remove("user0".parse().unwrap()))).unwrap();
+    world.ask(set(1000, 1)).unwrap();
+}
+
+#[test]
+fn an_agent_takes_only_so_many_commands_at_once_and_only_so_much_time() {
+    let mut world = World::new();
+    let agent = world.start(spec()).unwrap();
+    let exec = |world: &mut World| {
+        let task = Task { id: TaskId::mint(world.mint()), work: Work::Exec(Exec::default()) };
+        let perform = Command::Agent(agent.clone(), AgentCommand::Perform(task));
+        let envelope = world.envelope(&TeamName::default_team(), perform);
+        world.submit(envelope)
+    };
+    (0..256).for_each(|_| drop(exec(&mut world).unwrap()));
+    let refusal = exec(&mut world).unwrap_err();
+    assert_eq!((refusal.code, refusal.retryable), (Code::Overloaded, true));
+
+    let rest = Span::from_secs(365 * 86_400 - 3600);
+    world.tell(&agent, AgentCommand::Extend { by: rest }).unwrap();
+    let refusal = world.tell(&agent, AgentCommand::Extend { by: Span::SECOND }).unwrap_err();
+    assert_eq!((refusal.code, world.events("agent.extended").len()), (Code::InvalidCommand, 1));
+}
