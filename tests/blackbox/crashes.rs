@@ -249,3 +249,52 @@ fn verify_reports_a_sandbox_that_has_no_agent_and_leaves_it_alone() {
     godel.on_host(swap).ok();
     assert_eq!(godel.exec(&id, "echo alive"), "alive");
 }
+
+/// Stops the node, and changes one of its databases. `swap` is SQL's `replace` for blobs.
+fn tamper(godel: &Godel, file: &str, sql: &str) {
+    let script = "import sqlite3, sys\n\
+        db = sqlite3.connect(sys.argv[1], isolation_level=None)\n\
+        db.create_function('swap', 3, lambda blob, old, new: blob.replace(old.encode(), new.encode()))\n\
+        assert db.execute(sys.argv[2]).rowcount > 0";
+    godel.call("node stop").ok();
+    godel.on_host(r#"python3 -c "$0" "$@""#).arg(script).arg(godel.path(file)).arg(sql).ok();
+}
+
+#[test]
+fn verify_finds_a_cache_that_differs_from_the_journal_and_deleting_it_is_the_cure() {
+    let godel = Godel::new().configured("[providers.first]\n[providers.other]");
+    godel.call("team set lab --budget 25 --runtimes first").ok();
+    godel.call("run --team lab -- true").ok();
+    let team = godel.call("team show lab --json").json();
+    let forgeries = [
+        ("views", "UPDATE teams SET team = json_set(team, '$.spent_total', '7.00')", "the ledger's sums"),
+        ("checkpoint-0", "UPDATE teams SET core = swap(core, 'first', 'other')", "the checkpoint differs"),
+    ];
+    for (file, sql, problem) in forgeries {
+        tamper(&godel, &format!("data/cache/{file}.db"), &format!("{sql} WHERE name = 'lab'"));
+        assert_mentions(&godel.call("verify").exits(1).text(), &["team lab", problem]);
+        godel.on_host(r#""$GODEL" node stop; rm -r data/cache; "$GODEL" verify"#).ok();
+        assert_eq!(godel.call("team show lab --json").json(), team);
+    }
+}
+
+#[test]
+fn a_journal_with_a_damaged_or_missing_record_is_never_served_as_if_it_were_whole() {
+    let godel = Godel::new();
+    for budget in 1..=3 {
+        godel.call(format!("team set lab --budget {budget}")).ok();
+    }
+    godel.on_host(r#""$GODEL" node stop; cp -a data/journal whole"#).ok();
+    let second = "position = (SELECT position FROM records WHERE key = 'lab' ORDER BY position LIMIT 1 OFFSET 1)";
+    let damages = [
+        ("UPDATE records SET record = substr(record, 1, 40)", "damaged record"),
+        ("DELETE FROM records", "the journal of team lab is broken"),
+    ];
+    for (sql, problem) in damages {
+        tamper(&godel, "data/journal/journal.db", &format!("{sql} WHERE {second}"));
+        fs::remove_dir_all(godel.path("data/cache")).unwrap();
+        godel.call("team set lab --budget 4").exits(1).says(&[problem]);
+        godel.on_host(r#""$GODEL" node stop; rm -r data/journal; cp -a whole data/journal"#).ok();
+        assert_eq!(godel.budget("lab")["limit"], "3.00");
+    }
+}
