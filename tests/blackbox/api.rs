@@ -1,7 +1,13 @@
 //! The HTTP API: commands, reads, the event stream and the metrics.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    io::{BufRead, BufReader, Write},
+    net::TcpListener,
+    thread,
+};
 
+use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::harness::{Fields, Godel, assert_mentions, wait_until};
@@ -148,4 +154,84 @@ fn the_command_line_works_against_a_remote_node() {
     remote.call("ls").env("GODEL_API_KEY", "").exits(1).says(&["GODEL_API_KEY", "godel key create"]);
     remote.call("ls").env("GODEL_URL", "").exits(1).says(&["GODEL_API_KEY needs GODEL_URL"]);
     remote.call("ls").env("GODEL_API_KEY", "godel_wrong").exits(1).says(&["this key is unknown"]);
+}
+
+#[test]
+fn bytes_that_are_not_text_go_in_and_come_out_as_base64() {
+    let godel = Godel::new();
+    let server = godel.serve("");
+    let (api, agent) = (server.admin(), godel.spawn(""));
+    let write = |text| api.command("file.write", json!({ "agent": agent, "path": "file", "content_base64": text }));
+    write("AP/+\nYQ==").result();
+    write("AP_-").refuses(400, "invalid_command", &["data.content_base64"]);
+    assert_eq!(godel.exec(&agent, "od -An -tx1 file"), "00 ff fe 61");
+
+    let read = api.command("file.read", json!({ "agent": agent, "path": "file" })).result();
+    assert_eq!([&read["content"], &read["content_base64"]], ["\0\u{fffd}\u{fffd}a", "AP/+YQ=="]);
+    let argv = ["sh", "-c", "cat file; printf text >&2"];
+    let exec = api.command("agent.exec", json!({ "agent": agent, "argv": argv })).result();
+    assert_eq!(
+        json!([exec["stdout_base64"], exec["stderr"], exec["stderr_base64"]]),
+        json!(["AP/+YQ==", "text", null])
+    );
+}
+
+#[test]
+fn an_input_past_its_limit_is_refused_by_name_and_starts_nothing() {
+    let godel = Godel::new();
+    let server = godel.serve("");
+    let api = server.admin();
+    let many = |count, item: fn(usize) -> String| Vec::from_iter((0..count).map(item));
+    let invalid = [
+        (json!({ "cpu": 1000 }), "data.cpu"),
+        (json!({ "runtime": "absent" }), "worktree"),
+        (json!({ "repo": "relative" }), "absolute"),
+        (json!({ "repo": "/repo", "volumes": ["cover:/home/user/repo"] }), "would cover the repository"),
+        (json!({ "volumes": many(33, |n| format!("v{n}:/v{n}")) }), "up to 32 volumes"),
+        (json!({ "tools": [{ "name": "two", "path": ["/a:/b"] }] }), "no colon"),
+    ];
+    for (data, part) in invalid {
+        api.command("agent.spawn", data).refuses(400, "invalid_command", &[part]);
+    }
+    api.command("agent.run", json!({ "argv": ["x".repeat(128 << 10)] })).refuses(413, "too_large", &["data.argv"]);
+
+    let build = |definition: Value| api.send(Method::POST, "templates/t/builds", definition.to_string());
+    build(json!({ "image": "" })).refuses(400, "invalid_command", &["data.image"]);
+    build(json!({ "run": [" "] })).refuses(400, "invalid_command", &["cannot be empty"]);
+    build(json!({ "run": vec!["true"; 101] })).refuses(400, "invalid_command", &["up to 100"]);
+    build(json!({ "run": ["x".repeat(64 << 10)] })).refuses(413, "too_large", &["data.run"]);
+
+    let queries = [
+        (format!("agents?label={}", many(65, |n| format!("k{n}%3Dv")).join(",")), "at most 64"),
+        (format!("costs?label={}", many(17, |n| format!("k{n}%3Dv")).join(",")), "at most 16 filters"),
+        (format!("costs?by={}", many(17, |n| format!("label:k{n}")).join(",")), "at most 16 dimensions"),
+        ("costs?item=storage".into(), "sandbox, warm_pool or model"),
+        ("audit?from=2027-02-01T00:00:00Z&to=2027-01-01T00:00:00Z".into(), "later than `from`"),
+    ];
+    for (query, part) in queries {
+        api.get(&query).refuses(400, "invalid_command", &[part]);
+    }
+    assert_eq!(godel.agents("--all").len(), 0);
+}
+
+#[test]
+fn the_command_line_outlasts_a_proxys_errors_and_says_when_its_url_is_no_node() {
+    let godel = Godel::new();
+    let ls_through = |answers: Vec<(u16, &'static str)>| {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        thread::spawn(move || {
+            for (status, body) in answers {
+                let (stream, _) = listener.accept().unwrap();
+                BufReader::new(&stream).lines().find(|line| line.as_ref().unwrap().is_empty());
+                write!(&stream, "HTTP/1.1 {status} X\r\nconnection: close\r\n\r\n{body}").unwrap();
+            }
+        });
+        godel.call("ls --json").env("GODEL_URL", url).env("GODEL_API_KEY", "godel_any")
+    };
+    let page = "<html></html>";
+    assert_eq!(ls_through(vec![(502, page), (429, page), (200, "[]")]).json(), json!([]));
+    for status in [200, 404] {
+        assert_mentions(ls_through(vec![(status, page)]).exits(1).json()["message"].text(), &["is it a Godel node"]);
+    }
 }

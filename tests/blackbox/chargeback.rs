@@ -142,3 +142,27 @@ fn the_forecast_says_when_a_running_agent_will_have_used_the_budget() {
     assert!((time(&agent["created_at"])..=time(&agent["started_at"])).contains(&began), "{short} {agent}");
     assert_mentions(&godel.call("costs --forecast").ok(), &["RUNS OUT", "lasts until", "$1000.00"]);
 }
+
+#[test]
+fn an_organisations_forecast_counts_all_its_teams_and_is_hidden_from_each() {
+    let godel = Godel::new().configured(DOLLAR_A_SECOND);
+    godel.call("costs --forecast").exits(0).says(&["no budget to forecast"]);
+    godel.call("org set acme --budget 4000 --period total").ok();
+    let agents = ["a", "b"].map(|team| {
+        godel.call(format!("team set {team} --org acme --budget 2000 --period total")).ok();
+        godel.agent(&godel.spawn(&format!("--team {team} --timeout 2h")))
+    });
+    godel.spawn("");
+    let forecasts = godel.call("costs --forecast --json").json();
+    let [a, b, acme] = forecasts.items() else { panic!("{forecasts}") };
+    assert_eq!(json!([acme["org"], acme["team"], acme["limit"]]), json!(["acme", null, "4000.00"]));
+    assert_eq!(acme["used"].money(), a["used"].money() + b["used"].money());
+
+    // At two dollars a second, and the agent outside the organisation takes none of it.
+    let began = acme["runs_out_at"].time().millis() - 2_000_000;
+    assert!((agents[0]["created_at"].time().millis()..=agents[1]["started_at"].time().millis()).contains(&began));
+    assert_mentions(&godel.call("costs --forecast").ok(), &["organisation acme", "$4000.00"]);
+    let server = godel.serve("");
+    let own = server.api(&godel.key("--team a")).get("forecasts").json();
+    assert_eq!(Vec::from_iter(own.items().iter().map(|it| &it["team"])), ["a"]);
+}

@@ -118,3 +118,14 @@ fn a_teams_minimum_isolation_binds_explicit_requests_too() {
         godel.call(format!("spawn --team lab {flags}")).exits(1).says(&["at least `vm`"]);
     }
 }
+
+#[test]
+fn not_even_the_administrator_has_git_run_in_what_an_agent_wrote() {
+    let godel = Godel::new();
+    godel.call("run -v work:/work -- git init -q /work/planted").ok();
+    let planted = godel.on_host("ln -s $(find data/volumes -name planted) link; readlink link").ok();
+    for path in [planted.as_str(), "link"] {
+        godel.call(format!("spawn --repo {path}")).exits(1).says(&["agents write there", "godel pull"]);
+    }
+    assert_eq!(godel.agents("--all").len(), 1);
+}

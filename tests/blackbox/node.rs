@@ -146,3 +146,41 @@ fn settings_come_from_flags_then_variables_then_the_file() {
     looked_in("", "", "from-file");
     looked_in("--config /dev/null", "", ".local/share/godel");
 }
+
+#[test]
+fn the_data_folder_follows_xdg_data_home_only_if_that_is_absolute() {
+    let godel = Godel::new();
+    for (xdg, folder) in [(godel.path("xdg"), "xdg/godel"), ("xdg".into(), ".local/share/godel")] {
+        let status = godel.call("node status").env("GODEL_DATA_DIR", "").env("XDG_DATA_HOME", xdg);
+        status.exits(1).says(&[&format!("on {};", godel.path(folder).display())]);
+    }
+}
+
+#[test]
+fn settings_that_lack_a_live_agents_runtime_are_refused_and_the_agent_carries_on() {
+    let godel = Godel::new().configured("[providers.special]");
+    let id = godel.spawn("--runtime special");
+    let (before, child) = (pid(&godel), godel.exec(&id, "sleep 300 & echo $!"));
+    let refused = || godel.call("ls --config /dev/null").exits(1).says(&[&id, "[providers.special]"]);
+    refused();
+    assert_eq!(pid(&godel), before);
+    godel.call("node stop").ok();
+    refused();
+    godel.exec(&id, &format!("kill -0 {child}"));
+}
+
+#[test]
+fn a_mistaken_setting_is_refused_with_the_fix() {
+    let godel = Godel::new();
+    let mistakes = [
+        ("advertise = 'node1:7420/api'", "such as http://node1:7420"),
+        ("advertise = 'ftp://node1'", "such as http://node1:7420"),
+        ("bucket_roots = ['/srv/data']", "folders go in host_roots"),
+        ("[providers.worktree]\nmax_agent = 1", "max_agents"),
+    ];
+    for (toml, fix) in mistakes {
+        godel.write("mistaken.toml", toml);
+        godel.call("ls --config mistaken.toml").exits(1).says(&[fix]);
+    }
+    assert_eq!(godel.nodes(), []);
+}
