@@ -191,6 +191,7 @@ fn a_command_has_only_its_teams_authority(kafka: &Kafka) {
     let beyond = [
         ("team.set", json!({ "budget": "none" }), "forbidden", "administrator"),
         ("key.create", json!({}), "forbidden", "HTTP"),
+        ("org.set", json!({ "org": "acme" }), "forbidden", "HTTP"),
         ("agent.spawn", json!({ "isolation": "none" }), "forbidden", "administrator"),
         ("agent.spawn", json!({ "repo": "/tmp" }), "forbidden", "host_roots"),
         ("agent.exec", exec("box", "true"), "not_found", "box"),
