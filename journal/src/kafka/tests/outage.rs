@@ -98,8 +98,11 @@ fn commits_under_way_when_the_broker_stops_are_whole_and_none_that_returned_is_l
     let acknowledged: Vec<_> = thread::scope(|scope| {
         let writers = Vec::from_iter((0..journal.partitions()).map(|partition| journal.claim(partition).unwrap()));
         let threads = Vec::from_iter(writers.into_iter().map(|writer| scope.spawn(|| commit_until_it_fails(writer))));
-        wait_until(|| journal.ends(true, PATIENCE).unwrap().iter().all(|end| end.0 > 4));
+        // On a thread, so that the writers are stopped even if the wait fails.
+        let waited =
+            scope.spawn(|| wait_until(|| journal.ends(true, PATIENCE).unwrap().iter().all(|end| end.0 > 4))).join();
         broker.stop();
+        waited.unwrap();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     });
 
