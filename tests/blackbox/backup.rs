@@ -86,6 +86,7 @@ fn neither_writes_over_anything() {
     godel.call("node restore . --data-dir other").exits(1).says(&["no finished backup"]);
     godel.write("copy/journal.db", "not a database, though it has the name of one");
     godel.call("node restore copy --data-dir other").exits(1).says(&["cannot read", "journal.db"]);
+    godel.call("node backup copy").exits(1).says(&["cannot read", "name a new folder"]);
     godel.call("verify --data-dir other").exits(1).says(&["no history", "--data-dir"]);
     assert!(!godel.path("other/journal").exists());
 }

@@ -115,7 +115,11 @@ fn claim(folder: &Path, root: &Path) -> anyhow::Result<()> {
 
 /// Whether `journal` has all that a backup has. A restored node has the id of the first, and may go another way.
 fn is_continued_by(backup: &Path, journal: &SqliteJournal) -> anyhow::Result<bool> {
-    let Ok(saved) = SqliteJournal::open_frozen(&backup.join(JOURNAL)) else { return Ok(true) };
+    if !backup.join(JOURNAL).exists() {
+        return Ok(true);
+    }
+    let unreadable = || format!("cannot read the backup in {}; name a new folder", backup.display());
+    let saved = SqliteJournal::open_frozen(&backup.join(JOURNAL)).with_context(unreadable)?;
     let Some(last) = saved.end(0)?.0.checked_sub(1) else { return Ok(true) };
     let last_in = |journal: &SqliteJournal| {
         anyhow::Ok(journal.read(0, Position(last))?.next(Duration::ZERO)?.records.into_iter().next())
