@@ -6,7 +6,7 @@
 use std::{ffi::CString, sync::Mutex, time::Duration};
 
 use rdkafka::{
-    ClientConfig, Message, Offset, TopicPartitionList,
+    Message, Offset, TopicPartitionList,
     bindings::{rd_kafka_brokers_add, rd_kafka_brokers_learned_ids, rd_kafka_mem_free},
     consumer::{BaseConsumer, Consumer},
     producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer},
@@ -25,9 +25,7 @@ pub struct KafkaClient {
 
 impl KafkaClient {
     pub fn of(kafka: &Kafka) -> Self {
-        let mut config = ClientConfig::new();
-        config.set("bootstrap.servers", &kafka.brokers).set("reconnect.backoff.max.ms", "500");
-        config.set("metadata.recovery.strategy", "none");
+        let mut config = kafka.client_config();
         let producer = config.clone().set("enable.idempotence", "true").set("partitioner", "murmur2_random").create();
         config.set("group.id", kafka.topic("test")).set("enable.auto.commit", "false");
         let consumer: BaseConsumer = config.set("fetch.wait.max.ms", "100").create().unwrap();

@@ -37,6 +37,10 @@ pub struct Message {
 }
 
 impl Kafka {
+    pub fn client_config(&self) -> ClientConfig {
+        config(&self.brokers)
+    }
+
     /// With a prefix that nobody has used.
     pub fn at(brokers: String) -> Self {
         let producer = producer(&brokers, "murmur2_random");
